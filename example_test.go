@@ -1,0 +1,156 @@
+package guard_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/guard/guard"
+)
+
+// exampleClient stands for guard.NewClient on your Redis.
+func exampleClient() (client *guard.Client, stop func()) {
+	server, err := miniredis.Run()
+	if err != nil {
+		log.Fatal(err)
+	}
+	server.ClockTTL(true)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	client = guard.NewClient(rdb, guard.Replicas(0), guard.RestartGrace(0))
+	return client, func() {
+		_ = errors.Join(client.Close(), rdb.Close())
+		server.Close()
+	}
+}
+
+type Warehouse struct{ Items int }
+
+func (w *Warehouse) Reserve(n int) error {
+	if n > w.Items {
+		return errors.New("out of stock")
+	}
+	w.Items -= n
+	return nil
+}
+
+func ExampleGuard() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	stock := guard.New(client, "stock:42", &Warehouse{Items: 5})
+	for range 2 {
+		fmt.Println(stock.WithLock(ctx, func(w *Warehouse) error { return w.Reserve(3) }))
+	}
+	// Output:
+	// <nil>
+	// out of stock
+}
+
+func ExampleSemaphore() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	gpus := guard.NewSemaphore(client, "gpus", 4, "render farm")
+	big, err := gpus.Acquire(ctx, guard.Permits(3))
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	render := func(string) error { return nil }
+	fmt.Println(gpus.WithLock(ctx, render, guard.NoWait()))
+	fmt.Println(gpus.WithLock(ctx, render, guard.NoWait(), guard.Permits(2)))
+	fmt.Println(big.Unlock())
+	// Output:
+	// <nil>
+	// guard "gpus": busy
+	// <nil>
+}
+
+func ExampleRWGuard() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	prices := guard.NewRWGuard(client, "prices", map[string]int{})
+	fmt.Println(prices.WithLock(ctx, func(p map[string]int) error {
+		p["tea"] = 3
+		return nil
+	}))
+	fmt.Println(prices.WithRLock(ctx, func(p map[string]int) error {
+		fmt.Println("tea costs", p["tea"])
+		return nil
+	}))
+	// Output:
+	// <nil>
+	// tea costs 3
+	// <nil>
+}
+
+func ExampleMutex() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	migration := guard.NewMutex(client, "migration")
+	lease, err := migration.Lock(ctx, guard.MaxWait(time.Minute))
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	_, err = migration.TryLock(ctx)
+	fmt.Println("busy:", errors.Is(err, guard.ErrBusy))
+	fmt.Println(lease.Unlock(), lease.Context().Err())
+	// Output:
+	// busy: true
+	// <nil> context canceled
+}
+
+func ExampleShare() {
+	client, stop := exampleClient()
+	defer stop()
+
+	stock := guard.New(client, "stock:42", &Warehouse{Items: 5})
+	err := stock.WithLockContext(context.Background(), func(ctx context.Context, w *Warehouse) error {
+		group, ctx := errgroup.WithContext(guard.Share(ctx))
+		for range 3 { // without Share, these would wait for this callback
+			group.Go(func() error { return stock.WithLock(ctx, func(w *Warehouse) error { return w.Reserve(1) }) })
+		}
+		err := group.Wait()
+		fmt.Println(w.Items, "left")
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// 2 left
+	// <nil>
+}
+
+func ExampleToken() {
+	client, stop := exampleClient()
+	defer stop()
+
+	var newest int64 // kept by the store that the lock protects
+	write := func(ctx context.Context, _ string) error {
+		token, _ := guard.Token(ctx, "report")
+		fmt.Println("newer than every earlier writer:", token > newest)
+		newest = token
+		return nil
+	}
+	report := guard.New(client, "report", "report.pdf")
+	fmt.Println(errors.Join(
+		report.WithLockContext(context.Background(), write),
+		report.WithLockContext(context.Background(), write),
+	))
+	// Output:
+	// newer than every earlier writer: true
+	// newer than every earlier writer: true
+	// <nil>
+}

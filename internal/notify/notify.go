@@ -1,0 +1,179 @@
+// Package notify keeps a pub/sub subscription alive.
+//
+// Messages only make things prompt. Any of them may be lost, and the Handler
+// is told whenever that may have happened.
+package notify
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// go-redis never waits for the PONG of its own health check, so a
+	// black-holed subscription would stay silent for good.
+	pingEvery = 5 * time.Second
+
+	retryRefusedEvery = 30 * time.Second
+)
+
+// Handler receives a Listener's events. Its methods must not block.
+type Handler interface {
+	Message(channel, payload string)
+	// Subscribed reports that messages now arrive, and earlier ones were lost.
+	Subscribed(channel string)
+	// Refused reports that the user may not subscribe.
+	Refused(err error)
+}
+
+// Listener subscribes to a changing set of channels over one connection.
+type Listener struct {
+	rdb     redis.UniversalClient
+	handler Handler
+	changed chan struct{}
+	reset   chan struct{}
+
+	mu       sync.Mutex
+	channels map[string]int // how many times each was added
+}
+
+// New returns a Listener that does nothing until Run.
+func New(rdb redis.UniversalClient, handler Handler) *Listener {
+	return &Listener{
+		rdb: rdb, handler: handler, channels: map[string]int{},
+		changed: make(chan struct{}, 1), reset: make(chan struct{}, 1),
+	}
+}
+
+// Add subscribes to channel until Remove has been called as often.
+func (l *Listener) Add(channel string) { l.count(channel, 1) }
+
+// Remove undoes one Add.
+func (l *Listener) Remove(channel string) { l.count(channel, -1) }
+
+func (l *Listener) count(channel string, delta int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.channels[channel] += delta; l.channels[channel] == 0 {
+		delete(l.channels, channel)
+	}
+	signal(l.changed)
+}
+
+// Reconnect drops the connection, for when it may lead to a former master.
+func (l *Listener) Reconnect() { signal(l.reset) }
+
+// Run listens until ctx ends or the Redis client is closed.
+func (l *Listener) Run(ctx context.Context) {
+	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
+		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	for {
+		began := time.Now()
+		err := l.listen(ctx)
+		if time.Since(began) > time.Second {
+			retry.Reset()
+		}
+		pause := retry.NextBackOff()
+		switch {
+		case ctx.Err() != nil, errors.Is(err, redis.ErrClosed):
+			return
+		case redis.IsPermissionError(err):
+			l.handler.Refused(err)
+			pause = retryRefusedEvery
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// listen serves one connection until it fails, falls silent or is reset.
+func (l *Listener) listen(ctx context.Context) error {
+	pubsub := l.rdb.Subscribe(ctx)
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer func() { _ = pubsub.Close() }() // the only way to end a Receive
+
+	subscribed, err := l.update(ctx, pubsub, nil)
+	if err != nil {
+		return err
+	}
+	heard, failed := make(chan struct{}, 1), make(chan error, 1)
+	reader.Go(func() { failed <- l.read(ctx, pubsub, heard) })
+
+	ping := time.NewTicker(pingEvery)
+	defer ping.Stop()
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-l.reset:
+			return nil
+		case err = <-failed:
+		case <-l.changed:
+			subscribed, err = l.update(ctx, pubsub, subscribed)
+		case <-ping.C:
+			select {
+			case <-heard:
+				err = pubsub.Ping(ctx)
+			default:
+				return nil
+			}
+		}
+	}
+	return err
+}
+
+// update brings the connection from the channels it had to those now wanted.
+func (l *Listener) update(ctx context.Context, pubsub *redis.PubSub, had map[string]int) (map[string]int, error) {
+	l.mu.Lock()
+	wanted := maps.Clone(l.channels)
+	l.mu.Unlock()
+
+	var err error
+	if added := missingFrom(had, wanted); len(added) > 0 {
+		err = pubsub.Subscribe(ctx, added...)
+	}
+	if removed := missingFrom(wanted, had); len(removed) > 0 && err == nil {
+		err = pubsub.Unsubscribe(ctx, removed...)
+	}
+	return wanted, err
+}
+
+func (l *Listener) read(ctx context.Context, pubsub *redis.PubSub, heard chan struct{}) error {
+	for {
+		event, err := pubsub.Receive(ctx)
+		if err != nil {
+			return err
+		}
+		signal(heard)
+		switch event := event.(type) {
+		case *redis.Message:
+			l.handler.Message(event.Channel, event.Payload)
+		case *redis.Subscription:
+			if event.Kind == "subscribe" {
+				l.handler.Subscribed(event.Channel)
+			}
+		}
+	}
+}
+
+func missingFrom(set, candidates map[string]int) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(candidates)), func(c string) bool { return set[c] > 0 })
+}
+
+func signal(ch chan struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

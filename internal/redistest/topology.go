@@ -1,0 +1,197 @@
+package redistest
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// MasterName is what a Sentinel calls its master.
+const MasterName = "main"
+
+// StartReplica runs a replica of master, and waits until it acknowledges writes.
+func StartReplica(t TB, master *Server) *Server {
+	t.Helper()
+	replica := Start(t, "--replicaof", "127.0.0.1", master.Port())
+	AwaitReplication(t, master)
+	return replica
+}
+
+// AwaitReplication waits until a replica has everything written to master so far.
+func AwaitReplication(t TB, master *Server) {
+	t.Helper()
+	Eventually(t, "a replica acknowledges", func() bool {
+		ctx := context.Background()
+		pipe := master.Admin.Pipeline()
+		pipe.Publish(ctx, "redistest", "") // advances the stream without a key
+		acks := pipe.Do(ctx, "wait", 1, 100)
+		_, err := pipe.Exec(ctx)
+		return err == nil && acks.Val() != int64(0) && master.Says("state=online")
+	})
+}
+
+// StartSentinel runs one Sentinel, and waits until it knows a replica of master.
+func StartSentinel(t TB, master *Server) *Server {
+	t.Helper()
+	config := fmt.Sprintf("sentinel monitor %[1]s 127.0.0.1 %s 1\n"+
+		"sentinel down-after-milliseconds %[1]s 2000\nsentinel failover-timeout %[1]s 3000\n", MasterName, master.Port())
+	sentinel := start(t, config, []string{"--sentinel"}, FreePort)
+	AwaitFailoverReady(t, sentinel)
+	return sentinel
+}
+
+// AwaitFailoverReady waits until sentinel has a healthy replica to promote.
+func AwaitFailoverReady(t TB, sentinel *Server) {
+	t.Helper()
+	client := redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr})
+	defer func() { _ = client.Close() }()
+	Eventually(t, "Sentinel sees a healthy replica", func() bool {
+		return slices.ContainsFunc(client.Replicas(context.Background(), MasterName).Val(), func(r map[string]string) bool {
+			return r["flags"] == "slave" && r["master-link-status"] == "ok"
+		})
+	})
+}
+
+// Cluster is a Redis Cluster on loopback.
+type Cluster struct {
+	t     TB
+	Nodes []*Server
+}
+
+const slots = 16384
+
+// StartCluster runs three masters, with a replica each if replicated.
+func StartCluster(t TB, replicated bool) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	for i := range 3 {
+		args := []any{"cluster", "addslots"}
+		for slot := i * slots / 3; slot < (i+1)*slots/3; slot++ {
+			args = append(args, slot)
+		}
+		c.AddNode(args...)
+	}
+	if replicated {
+		for _, master := range c.Nodes[:3] {
+			c.AddNode().Do("cluster", "replicate", nodeID(master))
+		}
+		for _, master := range c.Nodes[:3] {
+			AwaitReplication(t, master)
+		}
+	}
+	c.AwaitHealthy()
+	return c
+}
+
+// AddNode starts a node, runs setup on it if given, and joins it to the others.
+func (c *Cluster) AddNode(setup ...any) *Server {
+	c.t.Helper()
+	node := start(c.t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\ncluster-enabled yes\n"+
+		"cluster-node-timeout 2000\ncluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n", nil, clusterPort)
+	node.Do("cluster", "set-config-epoch", len(c.Nodes)+1)
+	if len(setup) > 0 {
+		node.Do(setup...)
+	}
+	for _, other := range c.Nodes {
+		node.Do("cluster", "meet", "127.0.0.1", other.Port())
+	}
+	c.Nodes = append(c.Nodes, node)
+	Eventually(c.t, "all nodes know each other", func() bool {
+		return c.all(func(nodes string) bool {
+			return strings.Count(nodes, "\n") == len(c.Nodes) && !strings.Contains(nodes, "handshake")
+		})
+	})
+	return node
+}
+
+// AwaitHealthy waits until every node serves, and knows of every replica.
+func (c *Cluster) AwaitHealthy() {
+	c.t.Helper()
+	Eventually(c.t, "the cluster is healthy", func() bool {
+		replicas := 0
+		for _, node := range c.Nodes {
+			if !strings.Contains(node.Admin.ClusterInfo(context.Background()).Val(), "cluster_state:ok") {
+				return false
+			}
+			if node.Says("role:slave") {
+				replicas++
+			}
+		}
+		return c.all(func(nodes string) bool {
+			return strings.Count(nodes, "slave") == replicas && !strings.Contains(nodes, "fail")
+		})
+	})
+}
+
+func (c *Cluster) all(holds func(nodes string) bool) bool {
+	return !slices.ContainsFunc(c.Nodes, func(node *Server) bool {
+		return !holds(node.Admin.ClusterNodes(context.Background()).Val())
+	})
+}
+
+// Addrs returns the address of every node.
+func (c *Cluster) Addrs() (addrs []string) {
+	for _, node := range c.Nodes {
+		addrs = append(addrs, node.Addr)
+	}
+	return addrs
+}
+
+// MasterOf returns the node that says it serves key.
+func (c *Cluster) MasterOf(key string) (master *Server) {
+	c.t.Helper()
+	Eventually(c.t, "a master serves "+key, func() bool {
+		for _, node := range c.Nodes {
+			err := node.Admin.Exists(context.Background(), key).Err()
+			if _, migrating := redis.IsAskError(err); err == nil || migrating {
+				master = node
+			}
+		}
+		return master != nil
+	})
+	return master
+}
+
+// Migrate moves the slot of key to target. It calls midway when the keys have
+// moved but the slot has not, which is when clients get ASK.
+func (c *Cluster) Migrate(key string, target *Server, midway func()) {
+	c.t.Helper()
+	source := c.MasterOf(key)
+	slot := source.Do("cluster", "keyslot", key).Val()
+	target.Do("cluster", "setslot", slot, "importing", nodeID(source))
+	source.Do("cluster", "setslot", slot, "migrating", nodeID(target))
+	for {
+		keys, _ := source.Do("cluster", "getkeysinslot", slot, 1).StringSlice()
+		if len(keys) == 0 {
+			break
+		}
+		source.Do("migrate", "127.0.0.1", target.Port(), keys[0], 0, 5000)
+	}
+	midway()
+	for _, node := range slices.Concat([]*Server{target, source}, c.Nodes) {
+		if node.Says("role:master") {
+			node.Do("cluster", "setslot", slot, "node", nodeID(target))
+		}
+	}
+}
+
+func nodeID(node *Server) string { return fmt.Sprint(node.Do("cluster", "myid").Val()) }
+
+// clusterPort returns a free port whose cluster bus port, 10000 higher, is free too.
+func clusterPort(TB) int {
+	free := func(port int) bool {
+		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+		return err == nil && listener.Close() == nil
+	}
+	for {
+		if port := 11000 + rand.IntN(10000); free(port) && free(port+10000) {
+			return port
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package script
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Status is what Redis says of a ticket.
+type Status string
+
+// The statuses. Only Granted and Queued leave a ticket in Redis.
+const (
+	Granted  Status = "granted"
+	Queued   Status = "queued"
+	Busy     Status = "busy"     // a try found no room
+	Foreign  Status = "foreign"  // another library holds the key
+	Conflict Status = "conflict" // the key is another kind of lock, or none
+	Deadlock Status = "deadlock" // the owner holds less than it asks for
+	Gone     Status = "gone"
+	Check    Status = "check" // in a message only: ask again
+)
+
+// Answer is the state of a ticket, from a reply or a message.
+type Answer struct {
+	Status Status
+	Token  int64
+	Used   int // the weight of all holders
+
+	// Due is how soon a ticket in the way may expire. Zero means that expired
+	// ones are still being swept, so asking again at once may succeed.
+	Due time.Duration
+}
+
+// ParseAnswer reads the reply to r's Acquire or Renew.
+func (r *Request) ParseAnswer(reply any) (Answer, error) {
+	if token, ok := reply.(int64); ok {
+		return Answer{Status: Granted, Token: token, Used: r.Weight}, nil
+	}
+	var (
+		status           string
+		token, due, used int64
+	)
+	if err := scan(reply, &status, &token, &due, &used); err != nil {
+		return Answer{}, err
+	}
+	const longestDue = int64(time.Hour / time.Millisecond) // keeps a Duration from overflowing
+	return Answer{
+		Status: Status(status), Token: token, Used: int(used),
+		Due: time.Duration(min(due, longestDue)) * time.Millisecond,
+	}, nil
+}
+
+// ParseMessage reads what a script published about a ticket.
+func ParseMessage(payload string) (ticketID string, news Answer, ok bool) {
+	words := strings.Fields(payload)
+	if len(words) != 4 {
+		return "", Answer{}, false
+	}
+	token, tokenErr := strconv.ParseInt(words[2], 10, 64)
+	used, usedErr := strconv.Atoi(words[3])
+	return words[1], Answer{Status: Status(words[0]), Token: token, Used: used}, tokenErr == nil && usedErr == nil
+}
+
+// scan copies the items of an array reply into *string and *int64 targets.
+func scan(reply any, targets ...any) error {
+	items, _ := reply.([]any)
+	ok := len(items) == len(targets)
+	for i := 0; ok && i < len(items); i++ {
+		switch target := targets[i].(type) {
+		case *string:
+			*target, ok = items[i].(string)
+		case *int64:
+			*target, ok = items[i].(int64)
+		}
+	}
+	if !ok {
+		return fmt.Errorf("unexpected reply of type %T from a script", reply)
+	}
+	return nil
+}

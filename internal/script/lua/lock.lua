@@ -1,0 +1,317 @@
+-- The lock, shared by every script. docs/protocol.md describes the fields.
+--
+-- A script calls open(), changes records in memory, and ends with save().
+-- Nothing reaches Redis or a subscriber before save(), so a script that fails
+-- earlier leaves the lock as it was.
+
+local HEADER, OWNER, TICKET = '~', '~o:', '~t:'
+local NEVER = 2 ^ 52
+local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
+
+local key = KEYS[1]
+local clock = redis.call('time')
+local micros = clock[1] * 1000000 + clock[2]
+local now = math.floor(micros / 1000)
+
+local lock                     -- the header
+local caller                   -- id of the ticket that this script acts for
+local owners, tickets = {}, {} -- records by id; false if absent
+local pending = {}             -- field -> new value; false to delete it
+local outbox = {}
+
+-- Records. Numbers go through %d, since '..' keeps only 14 digits. Users' text
+-- goes last and through '..', since %s stops at a NUL.
+
+local function parseOwner(id, text)
+  if not text then return false end
+  local token, weight, limit, count, prev, after, waiting, name =
+    string.match(text, '^(%d+) (%d+) (%d+) (%d+) (%S*) (%S*) (%S*) (.*)$')
+  return {id = id, token = tonumber(token), weight = tonumber(weight), limit = tonumber(limit),
+    count = tonumber(count), prev = prev, next = after, waiting = waiting, name = name}
+end
+
+local function parseTicket(id, text)
+  if not text then return false end
+  local ownerID, deadline, state, since, about, channel =
+    string.match(text, '^(%S+) (%d+) (%a+) (%d+) (%S+) (.*)$')
+  return {id = id, owner = ownerID, deadline = tonumber(deadline), state = state,
+    since = tonumber(since), about = about, channel = channel}
+end
+
+local function parseRequest(text)
+  local id, ownerID, kind, weight, limit, ttl, about, channel =
+    string.match(text, '^(%S+) (%S+) (%a+) (%d+) (%d+) (%d+) (%S+) (.*)$')
+  return {id = id, owner = ownerID, kind = kind, weight = tonumber(weight),
+    limit = tonumber(limit), ttl = tonumber(ttl), about = about, channel = channel}
+end
+
+local function getOwner(id)
+  if id == '' then return false end
+  if owners[id] == nil then owners[id] = parseOwner(id, redis.call('hget', key, OWNER .. id)) end
+  return owners[id]
+end
+
+local function getTicket(id)
+  if tickets[id] == nil then tickets[id] = parseTicket(id, redis.call('hget', key, TICKET .. id)) end
+  return tickets[id]
+end
+
+local function putOwner(o)
+  owners[o.id] = o
+  pending[OWNER .. o.id] = string.format('%d %d %d %d %s %s %s ',
+    o.token, o.weight, o.limit, o.count, o.prev, o.next, o.waiting) .. o.name
+  if o.token > 0 then pending[o.name] = o.count end
+end
+
+local function putTicket(t)
+  tickets[t.id] = t
+  pending[TICKET .. t.id] = string.format('%s %d %s %d %s ',
+    t.owner, t.deadline, t.state, t.since, t.about) .. t.channel
+  lock.due = math.min(lock.due, t.deadline)
+  lock.low = math.min(lock.low, t.deadline)
+  lock.expires = math.max(lock.expires, t.deadline)
+end
+
+local function tell(t, news, token)
+  if t.id ~= caller then outbox[#outbox + 1] = {t, news, token or 0} end
+end
+
+-- The queue is a doubly linked list of the owners that have no token yet.
+
+local function link(before, after)
+  if before then before.next = after and after.id or ''; putOwner(before)
+  else lock.head = after and after.id or '' end
+  if after then after.prev = before and before.id or ''; putOwner(after)
+  else lock.tail = before and before.id or '' end
+end
+
+local function enqueue(o, before)
+  local after = getOwner(before and before.next or lock.head)
+  link(before, o)
+  link(o, after)
+end
+
+local function dequeue(o)
+  link(getOwner(o.prev), getOwner(o.next))
+  o.prev, o.next = '', ''
+end
+
+local function firstTicket(o)
+  return getTicket(string.match(o.waiting, '^[^,]+'))
+end
+
+local function newOwner(request, name)
+  return {id = request.owner, token = 0, weight = request.weight, limit = request.limit,
+    count = 0, prev = '', next = '', waiting = '', name = name}
+end
+
+local function addTicket(request, o, since)
+  local t = {id = request.id, owner = o.id, deadline = since + request.ttl, state = 'plain',
+    since = since, about = request.about, channel = request.channel}
+  lock.tickets = lock.tickets + 1
+  o.count = o.count + 1
+  if o.token == 0 then o.waiting = o.waiting .. t.id .. ',' end
+  putOwner(o)
+  putTicket(t)
+  return t
+end
+
+-- Without t's deadline the key's expiry may come forward. Finding out takes a
+-- sweep, which is worth it only for a small lock.
+local function dropDeadline(t)
+  if t.deadline >= lock.expires and lock.tickets <= 16 then lock.due = 0 end
+end
+
+-- The owner keeps its weight, or its place, until its last ticket goes.
+local function removeTicket(t)
+  local o = getOwner(t.owner)
+  tickets[t.id], pending[TICKET .. t.id] = false, false
+  lock.tickets = lock.tickets - 1
+  o.count = o.count - 1
+  if o.count > 0 then
+    local from, to = string.find(o.waiting, t.id .. ',', 1, true)
+    if from then o.waiting = string.sub(o.waiting, 1, from - 1) .. string.sub(o.waiting, to + 1) end
+    return putOwner(o)
+  end
+  if o.token > 0 then
+    lock.used = lock.used - o.weight
+    pending[o.name] = false
+  else
+    dequeue(o)
+  end
+  owners[o.id], pending[OWNER .. o.id] = false, false
+end
+
+-- open loads the header. It returns false if the key is absent or is not a
+-- lock in this format.
+local function open(id)
+  caller = id
+  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id)
+  if type(fields) ~= 'table' or fields.err then
+    -- Only a key of another type is excused; a refused command is an error.
+    if redis.call('type', key).ok == 'hash' then redis.call('hmget', key, HEADER) end
+    return false
+  end
+  local header = fields[1] or ''
+
+  local kind, used, count, last, due, low, expires, cursor, head, tail =
+    string.match(header, '^1 full (%a+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*) (%S*)$')
+  if kind then
+    lock = {kind = kind, used = tonumber(used), tickets = tonumber(count), last = tonumber(last),
+      due = tonumber(due), low = tonumber(low), expires = tonumber(expires),
+      cursor = cursor, head = head, tail = tail}
+    tickets[id], owners[id] = parseTicket(id, fields[2]), parseOwner(id, fields[3])
+    return true
+  end
+
+  local seconds, fraction, text = string.match(header, '^1 lone (%d+) (%d+) (.*)$')
+  if not seconds then return false end
+  local request, names = parseRequest(text), redis.call('hkeys', key)
+  local o = newOwner(request, names[1] == HEADER and names[2] or names[1])
+  o.token = seconds * 1000000 + fraction
+  lock = {kind = request.kind, used = o.weight, tickets = 0, last = o.token,
+    due = NEVER, low = NEVER, expires = 0, cursor = '0', head = '', tail = ''}
+  tickets[id], owners[id] = false, false
+  addTicket(request, o, math.floor(o.token / 1000))
+  return true
+end
+
+-- liveTicket returns a ticket that has not run out, and its owner.
+local function liveTicket(id)
+  local t = getTicket(id)
+  if t and t.deadline > now then return t, getOwner(t.owner) end
+  if t then removeTicket(t) end
+end
+
+-- sweep drops expired tickets. It reads nothing until one may be due, and then
+-- one page a script, so a pass over a large lock spans several scripts.
+local function sweep()
+  if lock.due > now then return end
+  local fromStart, latest = lock.cursor == '0', 0
+  if fromStart then lock.low = NEVER end
+  local page = redis.call('hscan', key, lock.cursor, 'match', TICKET .. '*', 'count', SWEEP_FIELDS)
+  for i = 1, #page[2], 2 do
+    local id = string.sub(page[2][i], #TICKET + 1)
+    if tickets[id] == nil then tickets[id] = parseTicket(id, page[2][i + 1]) end
+  end
+  local expired = {}
+  for _, t in pairs(tickets) do
+    if t and t.deadline <= now then
+      expired[#expired + 1] = t
+    elseif t then
+      lock.low, latest = math.min(lock.low, t.deadline), math.max(latest, t.deadline)
+    end
+  end
+  for _, t in ipairs(expired) do removeTicket(t) end
+  lock.cursor = page[1]
+  if lock.cursor == '0' then
+    lock.due = lock.low
+    if fromStart then lock.expires = latest end
+  end
+end
+
+-- listeners counts a channel's subscribers on this server; nil if Redis won't say.
+local function listeners(channel)
+  local reply = redis.pcall('pubsub', 'numsub', channel)
+  return type(reply) == 'table' and reply[2] or nil
+end
+
+-- A waiter counts as dead only if it was seen listening here and no longer is.
+local function abandoned(t)
+  return t.deadline <= now or (t.id ~= caller and t.state == 'heard' and listeners(t.channel) == 0)
+end
+
+local function wakeHead()
+  local o = getOwner(lock.head)
+  if o then tell(firstTicket(o), 'check') end
+end
+
+-- admit is the only place where a queued owner becomes a holder. It leaves
+-- deadlines alone, so a late message cannot make a client trust a ticket longer.
+local function admit()
+  for _ = 1, MAX_GRANTS do
+    local o = getOwner(lock.head)
+    if not o then return end
+    local first = firstTicket(o)
+    if abandoned(first) then
+      dropDeadline(first)
+      removeTicket(first)
+      tell(first, 'gone')
+    elseif lock.used + o.weight <= o.limit then
+      dequeue(o)
+      lock.used, lock.last = lock.used + o.weight, math.max(lock.last + 1, micros)
+      o.token = lock.last
+      for id in string.gmatch(o.waiting, '[^,]+') do tell(getTicket(id), 'granted', o.token) end
+      o.waiting = ''
+      putOwner(o)
+    else
+      return
+    end
+  end
+  wakeHead() -- whose script carries on from here
+end
+
+local function inChunks(command, items)
+  for i = 1, #items, 1000 do -- unpack has a limit
+    redis.call(command, key, unpack(items, i, math.min(i + 999, #items)))
+  end
+end
+
+-- Over maxmemory, Redis refuses HSET unless the script has already written.
+local function allowWritesOverMaxmemory()
+  redis.call('hdel', key, '~none')
+end
+
+-- save writes the lock and then sends the messages. Unless it deletes the key
+-- it always writes, which is what makes a WAIT after it cover the ticket.
+local function save(overMaxmemory)
+  -- With the key gone the next token comes from the clock, so the key stays
+  -- until the clock has passed the last one.
+  if lock.tickets == 0 and lock.last < micros then
+    redis.call('del', key)
+  else
+    if lock.tickets == 0 then lock.due, lock.low, lock.expires, lock.cursor = NEVER, NEVER, 0, '0' end
+    local header = string.format('1 full %s %d %d %d %d %d %d %s %s %s', lock.kind, lock.used,
+      lock.tickets, lock.last, lock.due, lock.low, lock.expires, lock.cursor, lock.head, lock.tail)
+    local set, unset = {HEADER, header}, {}
+    for field, value in pairs(pending) do
+      if value then
+        set[#set + 1] = field
+        set[#set + 1] = value
+      else
+        unset[#unset + 1] = field
+      end
+    end
+    if not pcall(inChunks, 'hset', set) then
+      if overMaxmemory then allowWritesOverMaxmemory() end
+      inChunks('hset', set)
+    end
+    inChunks('hdel', unset)
+    redis.call('pexpire', key, math.max(lock.expires, math.floor(lock.last / 1000) + 1, now + 1) - now)
+  end
+  for _, m in ipairs(outbox) do -- pcall, as the user may have no channels
+    redis.pcall('publish', m[1].channel, string.format('%s %s %d %d', m[2], m[1].id, m[3], lock.used))
+  end
+end
+
+-- untilDue is the time in ms until a ticket may expire; 0 in mid-sweep.
+local function untilDue()
+  if lock.cursor ~= '0' then return 0 end
+  return math.max(lock.due - now, 1)
+end
+
+-- report saves the lock and replies with the state of the caller's ticket.
+local function report(t, overMaxmemory)
+  local token = getOwner(t.owner).token
+  if token == 0 then
+    t.state = (listeners(t.channel) or 0) > 0 and 'heard' or 'plain'
+    putTicket(t)
+  end
+  save(overMaxmemory)
+  return {token > 0 and 'granted' or 'queued', token, untilDue(), lock.used}
+end
+
+local function refuse(status, overMaxmemory)
+  save(overMaxmemory)
+  return {status, 0, untilDue(), lock.used}
+end

@@ -1,0 +1,129 @@
+package wire
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// With a few batches in flight a lone call rarely waits for another's
+	// round trip, and under load calls still pile up into large batches.
+	steadyWorkers = 3
+	maxBatch      = 256
+
+	// When no batch has finished for this long, the calls behind get a worker,
+	// and so a connection, of their own: none waits for a hung one.
+	stallAfter = 10 * time.Millisecond
+)
+
+// batcher hands calls to flush in order of arrival, as many at a time as are ready.
+type batcher struct {
+	sender *Sender
+	flush  func([]Call)
+	work   chan struct{} // one signal wakes one idle worker
+
+	mu       sync.Mutex
+	queue    []Call
+	workers  int
+	idle     int  // workers that are parked and have no signal coming
+	summoned bool // a worker is on its way to the queue
+	flushed  bool // a batch has finished since the watchdog was set
+	watchdog *time.Timer
+}
+
+func newBatcher(sender *Sender, flush func([]Call)) *batcher {
+	return &batcher{sender: sender, flush: flush, work: make(chan struct{}, steadyWorkers)}
+}
+
+func (b *batcher) add(call Call) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.queue = append(b.queue, call)
+	b.summon(steadyWorkers)
+}
+
+// summon sees to it that a worker will come to the queue.
+func (b *batcher) summon(maxWorkers int) {
+	switch {
+	case b.summoned || len(b.queue) == 0:
+	case b.idle > 0:
+		b.idle--
+		b.summoned = true
+		b.work <- struct{}{}
+	case b.workers < maxWorkers:
+		b.workers++
+		b.summoned = true
+		b.sender.spawn(b.run)
+	case b.watchdog == nil:
+		b.flushed = false
+		b.watchdog = time.AfterFunc(stallAfter, b.checkStall)
+	}
+}
+
+func (b *batcher) checkStall() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.watchdog = nil
+	if b.flushed {
+		b.summon(steadyWorkers)
+	} else {
+		b.summon(b.workers + 1)
+	}
+}
+
+func (b *batcher) run() {
+	var batch []Call
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.summoned = false; len(b.queue) > 0 || b.park(); {
+		batch = b.take(batch[:0])
+		b.summon(steadyWorkers)
+		if len(batch) == 0 {
+			continue // another worker got there first
+		}
+		b.mu.Unlock()
+		b.flush(batch)
+		clear(batch)
+		b.mu.Lock()
+		b.flushed = true
+	}
+	b.workers--
+}
+
+// take moves the next batch out of the queue, reusing spare.
+func (b *batcher) take(spare []Call) (batch []Call) {
+	if cap(b.queue) <= maxBatch {
+		batch, b.queue = b.queue, spare
+		return batch
+	}
+	n := min(len(b.queue), maxBatch)
+	batch = append(spare, b.queue[:n]...) //nolint:gocritic // spare is there to be reused
+	clear(b.queue[:n])
+	if b.queue = b.queue[n:]; len(b.queue) == 0 {
+		b.queue = nil
+	}
+	return batch
+}
+
+// park waits for work, and returns false if the worker should exit. Workers
+// are kept because a new goroutine must grow its stack through go-redis again.
+func (b *batcher) park() bool {
+	if b.workers > steadyWorkers {
+		return false
+	}
+	b.idle++
+	b.mu.Unlock()
+	select {
+	case <-b.work:
+		b.mu.Lock()
+	case <-b.sender.ctx.Done():
+		b.mu.Lock()
+		if b.idle > 0 {
+			b.idle--
+			return false
+		}
+		<-b.work // summoned at the last moment
+	}
+	b.summoned = false
+	return true
+}

@@ -1,0 +1,105 @@
+package wire
+
+import (
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const maxRedirects = 5
+
+// cluster routes calls itself, because a ClusterClient would send WAIT to a
+// random master.
+type cluster struct {
+	sender   *Sender
+	rdb      *redis.ClusterClient
+	unrouted *batcher // finding a key's master may block
+
+	mu        sync.Mutex
+	masters   map[string]*master // by address
+	histories map[string]*history
+	owned     []*redis.Client // for redirects to nodes not yet in use
+}
+
+func newCluster(sender *Sender, rdb *redis.ClusterClient) *cluster {
+	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}, histories: map[string]*history{}}
+	c.unrouted = newBatcher(sender, c.route)
+	return c
+}
+
+func (c *cluster) route(calls []Call) {
+	for i, call := range calls {
+		node, err := c.rdb.MasterForKey(c.sender.ctx, call.Args[0])
+		if err != nil {
+			fail(calls[i:], unsent{err})
+			return
+		}
+		c.at(node.Options().Addr, func() *redis.Client { return node }).send(call)
+	}
+}
+
+// at returns the master at addr, using connect if there is none yet.
+func (c *cluster) at(addr string, connect func() *redis.Client) *master {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.masters[addr] == nil {
+		if c.histories[addr] == nil {
+			c.histories[addr] = &history{}
+		}
+		c.masters[addr] = newMaster(c.sender, connect(), c.histories[addr])
+	}
+	return c.masters[addr]
+}
+
+// redirect follows a MOVED or ASK, and reports whether it did.
+func (c *cluster) redirect(from *master, call Call, err error) bool {
+	addr, moved := redis.IsMovedError(err)
+	call.asking = false
+	if !moved {
+		addr, call.asking = redis.IsAskError(err)
+	}
+	source, _ := from.rdb.(*redis.Client)
+	if call.redirects++; !moved && !call.asking || call.redirects > maxRedirects {
+		return false
+	}
+	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {
+		host, _, _ = net.SplitHostPort(source.Options().Addr) // no host means the same host
+		addr = net.JoinHostPort(host, port)
+	}
+	// A node that is importing its first slot is in no slot map, so the
+	// cluster client has no way to hand it out.
+	c.at(addr, func() *redis.Client {
+		options := *source.Options()
+		options.Addr, options.NodeAddress, options.PushNotificationProcessor = addr, addr, nil
+		client := c.rdb.Options().NewClient(&options)
+		c.owned = append(c.owned, client)
+		return client
+	}).send(call)
+	return true
+}
+
+// suspect reloads the slot map after an error that may mean it has changed.
+func (c *cluster) suspect(m *master, err error) {
+	if _, asked := redis.IsAskError(err); !asked && !c.sender.Closed() {
+		c.rdb.ReloadState(c.sender.ctx)
+	}
+	if errors.Is(err, redis.ErrClosed) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for addr, known := range c.masters {
+			if known == m {
+				delete(c.masters, addr)
+			}
+		}
+	}
+}
+
+func (c *cluster) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, client := range c.owned {
+		_ = client.Close() // nothing is in flight
+	}
+}

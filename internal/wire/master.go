@@ -1,0 +1,207 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/guard/guard/internal/notify"
+)
+
+// longestAckWait bounds one WAIT. A shortfall is retried like any failure.
+const longestAckWait = 500 * time.Millisecond
+
+// master is the way to one address. The server behind it may change.
+type master struct {
+	sender   *Sender
+	rdb      redis.UniversalClient
+	history  *history
+	queue    *batcher
+	listener *notify.Listener
+	ackWait  time.Duration
+
+	start    sync.Once
+	learning singleflight.Group
+}
+
+func newMaster(sender *Sender, rdb redis.UniversalClient, history *history) *master {
+	m := &master{sender: sender, rdb: rdb, history: history, ackWait: longestAckWait}
+	m.queue = newBatcher(sender, m.flush)
+	m.listener = notify.New(rdb, subscription{sender})
+	m.listener.Add(sender.Channel)
+	if client, ok := rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
+		// A pipelined WAIT runs under the read timeout, and 0 would mean for ever.
+		m.ackWait = max(min(m.ackWait, client.Options().ReadTimeout/2), time.Millisecond)
+	}
+	return m
+}
+
+func (m *master) send(call Call) {
+	m.start.Do(func() {
+		m.sender.spawn(func() { m.listener.Run(m.sender.ctx) })
+		if m.learnable() {
+			m.sender.spawn(m.watch)
+		}
+	})
+	m.queue.add(call)
+}
+
+// flush runs a batch. A script's text names the server's run, so NOSCRIPT is
+// also how a restart or a new master shows, before any script has run there.
+func (m *master) flush(calls []Call) {
+	if m.sender.Closed() {
+		fail(calls, unsent{redis.ErrClosed})
+		return
+	}
+	facts, err := m.knownFacts()
+	if err == nil {
+		if calls = m.exchange(facts, calls, false); len(calls) == 0 {
+			return
+		}
+		if facts, err = m.learn(); err == nil {
+			m.exchange(facts, calls, true)
+			return
+		}
+	}
+	m.failed(err)
+	fail(calls, unsent{err})
+}
+
+// exchange sends calls in one pipeline, so that one WAIT on the same connection
+// covers them all. It returns those whose script the server lacks.
+func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded []Call) {
+	ctx := m.sender.ctx
+	pipe := m.rdb.Pipeline()
+	var identity *redis.StringCmd
+	if facts.runID != "" && (withSource || facts.inheritsScripts) {
+		identity = pipe.Info(ctx, "server") // the script's SHA proves nothing here
+	}
+	cmds := make([]onceCmd, len(calls))
+	acks := 0
+	for i := range calls {
+		call := &calls[i]
+		if call.asking {
+			pipe.Do(ctx, "asking")
+		}
+		cmds[i].Cmd = facts.command(ctx, call, withSource)
+		_ = pipe.Process(ctx, &cmds[i]) // only queues
+		if call.Replicate && acks == 0 {
+			acks = m.acksNeeded(facts)
+		}
+	}
+	var wait *redis.Cmd
+	if acks > 0 {
+		wait = pipe.Do(ctx, "wait", acks, m.ackWait.Milliseconds())
+	}
+	_, err := pipe.Exec(ctx) // each command carries its own error
+	m.sender.noteAnswer(err)
+	m.failed(err)
+
+	changed, unacked := m.verify(facts, identity), shortfall(wait, acks)
+	for i, call := range calls {
+		reply := Reply{Restarted: facts.restarted}
+		reply.Value, reply.Err = cmds[i].Result()
+		switch {
+		case reply.Err == nil:
+			reply.Err = changed
+			if call.Replicate {
+				reply.Replicated, reply.Unacked = acks > 0, unacked
+			}
+		case !withSource && redis.HasErrorPrefix(reply.Err, "NOSCRIPT"):
+			unloaded = append(unloaded, call)
+			continue
+		case m.sender.cluster != nil && m.sender.cluster.redirect(m, call, reply.Err):
+			continue
+		default:
+			reply.Err = m.explain(reply.Err)
+		}
+		call.Done(reply)
+	}
+	return unloaded
+}
+
+// verify returns an error unless the server that answered is the one in facts.
+func (m *master) verify(facts *facts, identity *redis.StringCmd) error {
+	if identity == nil || identity.Err() == nil && parseInfo(identity.Val())["run_id"] == facts.runID {
+		return nil
+	}
+	_, _ = m.learn() // on failure the next batch comes here again
+	return errMasterChanged
+}
+
+func shortfall(wait *redis.Cmd, needed int) error {
+	if wait == nil {
+		return nil
+	}
+	got, err := wait.Int()
+	switch {
+	case unknownCommand(err):
+		return fmt.Errorf("%w: it has no WAIT, so replicas cannot acknowledge a lock: %w", ErrUnsuitable, err)
+	case err != nil:
+		return fmt.Errorf("waiting for replicas: %w", err)
+	case got < needed:
+		return fmt.Errorf("%d of %d replicas acknowledged the lock", got, needed)
+	}
+	return nil
+}
+
+// explain names the cause of errors that come from the wrong kind of server.
+func (m *master) explain(err error) error {
+	_, moved := redis.IsMovedError(err)
+	switch {
+	case moved && m.sender.cluster == nil:
+		return unsent{fmt.Errorf("%w: it is part of a cluster, which needs a cluster client: %w", ErrUnsuitable, err)}
+	case unknownCommand(err): // its text repeats the arguments, which may be a password
+		return unsent{fmt.Errorf("%w: it does not run scripts", ErrUnsuitable)}
+	case says(err, "db index is out of range"):
+		return unsent{fmt.Errorf("%w: %w", ErrUnsuitable, err)}
+	case errors.Is(err, redis.ErrClosed) && m.sender.cluster != nil:
+		return errMasterChanged // the cluster client dropped this node, not the user the cluster
+	}
+	return err
+}
+
+// failed has a cluster client look for a new master, which it would not
+// otherwise do for errors on a node's own client.
+func (m *master) failed(err error) {
+	if err != nil && m.sender.cluster != nil && !redis.HasErrorPrefix(err, "NOSCRIPT") {
+		m.sender.cluster.suspect(m, err)
+	}
+}
+
+// onceCmd stops go-redis from resending: only the sender of a call can tell
+// what a repeat's reply means.
+type onceCmd struct{ *redis.Cmd }
+
+func (*onceCmd) NoRetry() bool { return true }
+
+func (f *facts) command(ctx context.Context, call *Call, withSource bool) *redis.Cmd {
+	args := make([]any, 3, 3+len(call.Args))
+	args[0], args[1], args[2] = "evalsha", f.sha(call.Script), call.Keys
+	if withSource {
+		args[0], args[1] = "eval", f.source(call.Script)
+	}
+	for _, arg := range call.Args {
+		args = append(args, arg)
+	}
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	return cmd
+}
+
+// subscription passes on the events of a master's listener.
+type subscription struct{ *Sender }
+
+func (s subscription) Message(_, payload string) { s.Events.Message(payload) }
+
+func (s subscription) Subscribed(string) { s.Events.Doubt() }
+
+func (s subscription) Refused(err error) {
+	s.Events.Warn("Redis refuses pub/sub, so waiters find a free lock only by polling; "+
+		"allow SUBSCRIBE and PUBLISH on the channels under the key prefix", err)
+}

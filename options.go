@@ -1,0 +1,213 @@
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	defaultTTL = 30 * time.Second
+	minTTL     = 100 * time.Millisecond
+	maxText    = 1 << 10
+	maxLimit   = math.MaxInt32
+	noLimit    = -1 // for maxWait
+)
+
+// An Option adjusts a call. Given to a constructor it applies to all of that
+// value's calls, and given to [NewClient] to all calls that it has a meaning
+// for. A call's options beat the guard's, which beat the client's. On a guard or
+// a call, an option that means nothing there is [ErrInvalid].
+type Option interface {
+	ClientOption
+	apply(s *settings, allowed optionSet) error
+}
+
+// A ClientOption adjusts a [Client].
+type ClientOption interface {
+	applyToClient(*clientSettings) error
+}
+
+type settings struct {
+	ttl, maxWait     time.Duration
+	maxHold, minHold time.Duration
+	permits          int
+	backoff          func() backoff.BackOff // nil for the default
+	label            string
+}
+
+type clientSettings struct {
+	defaults     settings
+	prefix       string
+	logger       *slog.Logger
+	replicas     int
+	restartGrace time.Duration
+}
+
+// optionSet is the options that mean something in some place.
+type optionSet uint
+
+const (
+	waitOptions optionSet = 1 << iota
+	noWaitOption
+	leaseOptions
+	minHoldOption
+	permitsOption
+
+	lockOptions = waitOptions | noWaitOption | leaseOptions | minHoldOption
+	allOptions  = ^optionSet(0)
+)
+
+type option struct {
+	name  string
+	group optionSet
+	err   error
+	set   func(*settings)
+}
+
+func (o *option) apply(s *settings, allowed optionSet) error {
+	if allowed&o.group == 0 {
+		return fmt.Errorf("the option %s has no meaning here", o.name)
+	}
+	o.set(s)
+	return o.err
+}
+
+func (o *option) applyToClient(c *clientSettings) error { return o.apply(&c.defaults, allOptions) }
+
+type clientOption func(*clientSettings) error
+
+func (o clientOption) applyToClient(c *clientSettings) error { return o(c) }
+
+var errNilOption = errors.New("an option is nil")
+
+func (s *settings) apply(opts []Option, allowed optionSet) error {
+	for _, opt := range opts {
+		if opt == nil {
+			return errNilOption
+		}
+		if err := opt.apply(s, allowed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// TTL sets the length of the lease, which is renewed every third of it. It is
+// how long a dead holder keeps the lock, not a limit on a live one. The default
+// is 30 s, and the minimum 100 ms.
+func TTL(d time.Duration) Option {
+	return &option{"TTL", leaseOptions, atLeast("TTL", d, minTTL), func(s *settings) { s.ttl = d }}
+}
+
+// MaxWait gives up waiting after d; 0 is [NoWait]. By default a call waits
+// until its context ends.
+func MaxWait(d time.Duration) Option {
+	return &option{"MaxWait", waitOptions, atLeast("MaxWait", d, 0), func(s *settings) { s.maxWait = d }}
+}
+
+// NoWait gives up after one try, for which Redis gets 2 s.
+func NoWait() Option {
+	return &option{"NoWait", noWaitOption, nil, func(s *settings) { s.maxWait = 0 }}
+}
+
+// MaxHold makes a fixed lease: the lock is lost and released d after entry,
+// even if the callback still runs. 0, the default, is no limit.
+func MaxHold(d time.Duration) Option {
+	return &option{"MaxHold", leaseOptions, atLeast("MaxHold", d, 0), func(s *settings) { s.maxHold = d }}
+}
+
+// MinHold has Redis keep the lock until d after entry, although the call
+// returns as usual. It counts as held until then, even after [Client.Close].
+// With [NoWait] it gives one cron run per tick. It may not exceed [MaxHold].
+func MinHold(d time.Duration) Option {
+	return &option{"MinHold", minHoldOption, atLeast("MinHold", d, 0), func(s *settings) { s.minHold = d }}
+}
+
+// Permits sets how many of a [Semaphore]'s permits a call takes. The default is 1.
+func Permits(n int) Option {
+	return &option{"Permits", permitsOption, atLeast("Permits", n, 1), func(s *settings) { s.permits = n }}
+}
+
+// Backoff spaces a call's retries during an outage, and its checks in case a
+// hand-off message was lost; [backoff.Stop] ends the wait. newBackOff must
+// return a fresh value each time. The default is jittered, from 20 ms to 1 s.
+// Renewals keep their own schedule.
+func Backoff(newBackOff func() backoff.BackOff) Option {
+	return &option{"Backoff", waitOptions, notNil("Backoff's function", newBackOff != nil),
+		func(s *settings) { s.backoff = newBackOff }}
+}
+
+// Label sets text, up to 1 KiB, that is shown to whoever inspects the lock.
+func Label(text string) Option {
+	return &option{"Label", leaseOptions, shortEnough("the label", text), func(s *settings) { s.label = text }}
+}
+
+// Prefix sets the start of every key and channel. The default is "guard:".
+// Clients exclude each other only under the same prefix.
+func Prefix(prefix string) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.prefix = prefix
+		return shortEnough("the prefix", prefix)
+	})
+}
+
+// Logger sets where warnings go. The default is [slog.Default].
+func Logger(logger *slog.Logger) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.logger = logger
+		return notNil("the logger", logger != nil)
+	})
+}
+
+// Replicas sets how many replicas must acknowledge a grant or a renewal before
+// it counts; 0 turns that off. The default is one if the master has a replica,
+// or had one in the last 15 s, and otherwise none.
+func Replicas(n int) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.replicas = n
+		return atLeast("Replicas", n, 0)
+	})
+}
+
+// RestartGrace sets how long after a master's restart no new holder gets in,
+// since the old server may have granted leases that the new one forgot; 0 turns
+// that off. The default is the longest TTL that the Client has used.
+func RestartGrace(d time.Duration) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.restartGrace = d
+		return atLeast("RestartGrace", d, 0)
+	})
+}
+
+func atLeast[N int | time.Duration](what string, n, least N) error {
+	if n < least {
+		return fmt.Errorf("%s is %v, and must be at least %v", what, n, least)
+	}
+	return nil
+}
+
+func notNil(what string, present bool) error {
+	if !present {
+		return fmt.Errorf("%s is nil", what)
+	}
+	return nil
+}
+
+func shortEnough(what, text string) error {
+	if len(text) > maxText {
+		return fmt.Errorf("%s has %d bytes, and may have at most %d", what, len(text), maxText)
+	}
+	return nil
+}
+
+func validName(what, text string) error {
+	if text == "" {
+		return fmt.Errorf("%s is empty", what)
+	}
+	return shortEnough(what, text)
+}

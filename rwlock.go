@@ -1,0 +1,46 @@
+package guard
+
+import (
+	"context"
+
+	"github.com/guard/guard/internal/script"
+)
+
+// RWGuard is a resource that one writer or any number of readers may use.
+// Readers who arrive behind a waiting writer wait too, so writers don't starve.
+//
+// A read may be nested in a read or a write. A write nested in a read is
+// [ErrDeadlock].
+type RWGuard[T any] struct {
+	write, read lock
+	resource    T
+}
+
+// NewRWGuard returns an RWGuard for resource.
+func NewRWGuard[T any](c *Client, name string, resource T, opts ...Option) *RWGuard[T] {
+	// It is a semaphore whose readers take one permit and whose writers take all.
+	write := newLock(c, name, script.ReadWrite, maxLimit, lockOptions, opts)
+	read := write
+	read.permits = 1
+	return &RWGuard[T]{write, read, resource}
+}
+
+// WithLock calls fn as the only holder; see [Guard.WithLock].
+func (g *RWGuard[T]) WithLock(ctx context.Context, fn func(T) error, opts ...Option) error {
+	return g.WithLockContext(ctx, ignoringContext(fn), opts...)
+}
+
+// WithLockContext is WithLock with the context of [Guard.WithLockContext].
+func (g *RWGuard[T]) WithLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
+	return with(ctx, &g.write, g.resource, fn, opts)
+}
+
+// WithRLock calls fn beside other readers. fn must not change the resource.
+func (g *RWGuard[T]) WithRLock(ctx context.Context, fn func(T) error, opts ...Option) error {
+	return g.WithRLockContext(ctx, ignoringContext(fn), opts...)
+}
+
+// WithRLockContext is WithRLock with the context of [Guard.WithLockContext].
+func (g *RWGuard[T]) WithRLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
+	return with(ctx, &g.read, g.resource, fn, opts)
+}
