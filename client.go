@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/line"
-	"github.com/guard/guard/internal/tally"
 	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -24,13 +24,15 @@ const closePatience = 900 * time.Millisecond
 // share it, and close it when the process ends.
 type Client struct {
 	clientSettings
-	err    error // what is wrong with NewClient's arguments
-	engine *ticket.Engine
-	lines  line.Table
-	warned sync.Map // messages already logged
+	err     error // what is wrong with NewClient's arguments
+	rdb     redis.UniversalClient
+	engine  *ticket.Engine
+	flights flightTable
+	lines   line.Table
+	warned  sync.Map // messages already logged
 
-	waits   tally.Tally   // calls that have no hold yet
-	calls   tally.Tally   // calls that wait or hold
+	waits   wake.Tally    // calls that have no hold yet
+	calls   wake.Tally    // calls that wait or hold
 	closing chan struct{} // closed, under mu, by Close
 	stopped chan struct{} // closed when the last goroutine has ended
 
@@ -44,10 +46,10 @@ type Client struct {
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := &Client{
 		clientSettings: clientSettings{
-			defaults: settings{ttl: defaultTTL, maxWait: noLimit, permits: 1},
+			defaults: settings{ttl: defaultTTL, maxWait: noLimit, permits: 1, codec: jsonCodec{}},
 			prefix:   "guard:", replicas: wire.AutoReplicas, restartGrace: ticket.AutoGrace,
 		},
-		closing: make(chan struct{}), stopped: make(chan struct{}), holds: map[*hold]struct{}{},
+		rdb: rdb, closing: make(chan struct{}), stopped: make(chan struct{}), holds: map[*hold]struct{}{},
 	}
 	c.err = notNil("the Redis client", !isNil(rdb))
 	for _, opt := range opts {

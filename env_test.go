@@ -197,7 +197,9 @@ func (e *env) untilTickets(n int) {
 	e.until(fmt.Sprint("the lock has ", n, " tickets"), func() bool { return e.tickets() == n })
 }
 
-func (e *env) tickets() int {
+func (e *env) tickets() int { return e.ticketsOf(key) }
+
+func (e *env) ticketsOf(key string) int {
 	header := strings.Fields(e.admin.HGet(e.ctx, key, "~").Val())
 	switch {
 	case len(header) == 0:
@@ -333,6 +335,7 @@ func closed(ch <-chan struct{}) bool {
 var (
 	isAcquire = regexp.MustCompile(` (mutex|semaphore|rwlock|value|flight) \d+ \d+ \d+ `).Match
 	isRenew   = regexp.MustCompile(`\r\n\w{16}\.\w+\r\n\$[3-6]\r\n\d+\r\n(\*|$)`).Match
+	isBreak   = regexp.MustCompile(`\r\nguard:\{job\}\r\n\$\d+\r\n\d{15,}\r\n`).Match
 	isRelease = regexp.MustCompile(`\r\n\w{16}\.\w+\r\n\$\d+\r\n(0|\d{15,})\r\n`).Match
 )
 

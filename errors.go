@@ -17,16 +17,19 @@ var (
 	// ErrDenied means a bad password or a missing permission.
 	ErrDenied = errors.New("denied by Redis")
 	// ErrConflict means that the name is in use as another kind of lock, or by
-	// a key that is no lock.
+	// a key that is no lock, or that stored data does not decode.
 	ErrConflict = errors.New("name in conflict")
 	// ErrDeadlock means that the call would wait for its own caller.
 	ErrDeadlock = errors.New("deadlock")
-	// ErrInvalid means a bad argument.
+	// ErrInvalid means a bad argument, or a result that cannot be stored.
 	ErrInvalid = errors.New("invalid argument")
 	// ErrClosed means that the Client, or its Redis client, is closed.
 	ErrClosed = errors.New("client closed")
 	// ErrLost means that the lock ended before the callback or the lease did.
 	ErrLost = errors.New("lock lost")
+	// ErrUnknown means that a [Value] was sent to be stored, and Redis never
+	// confirmed or refused it.
+	ErrUnknown = errors.New("outcome unknown")
 	// ErrNotHeld means that the lease was already unlocked.
 	ErrNotHeld = errors.New("not held")
 )

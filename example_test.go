@@ -154,3 +154,50 @@ func ExampleToken() {
 	// newer than every earlier writer: true
 	// <nil>
 }
+
+func ExampleFlight() {
+	client, stop := exampleClient()
+	defer stop()
+
+	reports := guard.NewFlight[string](client, "reports", guard.KeepFor(time.Minute))
+	for range 2 {
+		fmt.Println(reports.Do(context.Background(), "march", func(context.Context) (string, error) {
+			fmt.Println("building")
+			return "march.pdf", nil
+		}))
+	}
+	// Output:
+	// building
+	// march.pdf false <nil>
+	// march.pdf true <nil>
+}
+
+func ExampleValue() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	stock := guard.NewValue[Warehouse](client, "stock:42")
+	fmt.Println(stock.WithLock(ctx, func(w *Warehouse) error {
+		w.Items += 5
+		return w.Reserve(3)
+	}))
+	fmt.Println(stock.Load(ctx))
+	// Output:
+	// <nil>
+	// {2} <nil>
+}
+
+func ExampleClient_WithLocks() {
+	client, stop := exampleClient()
+	defer stop()
+
+	fmt.Println(client.WithLocks(context.Background(), []string{"account:7", "account:3"}, func(ctx context.Context) error {
+		state, err := client.Inspect(ctx, "account:3")
+		fmt.Println(state.Kind, "with", len(state.Holders), "holder")
+		return err
+	}))
+	// Output:
+	// mutex with 1 holder
+	// <nil>
+}

@@ -2,9 +2,11 @@ package guard_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -178,6 +180,65 @@ func TestHolderRidesOutAThirdOfItsTTL(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHolderGetsPastAPoolOfDeadConnections(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		lease := e.lock(p, guard.TTL(6*time.Second))
+		p.net.Stall(redistest.All) // a hiccup under load grows the pool
+		for i := range 12 {
+			e.start(p.locks(fmt.Sprint(i))).leave()
+			time.Sleep(15 * time.Millisecond)
+		}
+		p.net.Heal()
+		e.settle()
+		p.net.BlackHole(redistest.All)
+		time.Sleep(time.Minute)
+		require.NoError(e, lease.Unlock())
+	})
+}
+
+// pipelineHook runs before each pipeline, and may fail it.
+type pipelineHook func([]redis.Cmder) error
+
+func (pipelineHook) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (pipelineHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if err := h(cmds); err != nil {
+			return err
+		}
+		return next(ctx, cmds)
+	}
+}
+
+func TestHandOffAtTheEndOfALeaseIsLostInTime(t *testing.T) {
+	simulated(t, func(e *env) {
+		const long = 5 * time.Minute
+		var broken atomic.Bool
+		defer broken.Store(false)
+		rdb, _ := e.connect(nil)
+		rdb.AddHook(pipelineHook(func([]redis.Cmder) error {
+			if broken.Load() {
+				return errors.New("only the subscription still works")
+			}
+			return nil
+		}))
+		p := e.processOn(rdb, guard.Replicas(0), guard.RestartGrace(0))
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		holder := e.lock(e.warm())
+		waiter := e.start(p.guard(guard.TTL(long), neverCheck).WithLockContext)
+		e.untilTickets(2)
+		broken.Store(true)
+		time.Sleep(long - 3*time.Second)
+		require.NoError(e, holder.Unlock())
+		waiter.inside()
+
+		e.lock(e.process())
+		require.Error(e, waiter.ctx.Err())
+	})
 }
 
 func TestReleaseDuringAnOutageReturnsAndGoesOn(t *testing.T) {

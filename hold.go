@@ -34,13 +34,23 @@ type hold struct {
 	vacated  bool
 	released bool
 
+	lossObserved sync.Once
+
 	// Made by the first re-entry.
 	turn *owner.Turn
 	lost chan struct{}
 }
 
+// call runs fn as the hold's callback.
+func (h *hold) call(ctx context.Context, fn func(context.Context) error) error {
+	defer callbacks.Pop(callbacks.Push(ctx, h))
+	h.begin(ctx)
+	return fn(&h.ctx)
+}
+
 // begin starts the hold's context and its clocks.
 func (h *hold) begin(ctx context.Context) {
+	ctx = h.observeEnter(ctx)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ctx.hold = h
@@ -56,10 +66,17 @@ func (h *hold) begin(ctx context.Context) {
 
 // Lost tells the holder that the lock has ended.
 func (h *hold) Lost(cause error) {
+	if h.lose(cause) {
+		h.observeLoss(cause)
+	}
+}
+
+// lose reports whether a holder was there to be told.
+func (h *hold) lose(cause error) (told bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.released || h.loss != nil {
-		return
+		return false
 	}
 	h.loss = cause
 	if h.lost != nil {
@@ -68,6 +85,7 @@ func (h *hold) Lost(cause error) {
 	if h.cancel != nil {
 		h.onLoss()
 	}
+	return h.cancel != nil
 }
 
 func (h *hold) onLoss() {
@@ -83,9 +101,6 @@ func (h *hold) onLoss() {
 	}
 }
 
-// RenewalFailed is part of ticket.Holder.
-func (h *hold) RenewalFailed(error) {}
-
 // lossNow returns why the hold has ended early, without waiting to be told.
 // The caller holds h.mu.
 func (h *hold) lossNow() error {
@@ -99,16 +114,26 @@ func (h *hold) lossNow() error {
 }
 
 // release ends the hold, and returns why it had ended already, if it had.
-func (h *hold) release() error {
-	confirmation, loss := h.end()
-	if confirmation == nil || loss != nil {
-		return loss
-	}
-	return <-confirmation
+func (h *hold) release() error { return h.end().wait() }
+
+// ending is a release that is on its way to Redis.
+type ending struct {
+	hold         *hold
+	loss         error
+	confirmation <-chan error // nil if the grant was passed on instead
 }
 
-// end is release without the wait for Redis, whose verdict comes on the channel.
-func (h *hold) end() (confirmation <-chan error, loss error) {
+func (e ending) wait() error {
+	held := e.hold.heldFor()
+	if e.confirmation != nil && e.loss == nil {
+		e.loss = <-e.confirmation
+	}
+	e.hold.observeRelease(held, e.loss)
+	return e.loss
+}
+
+// end is release without the wait for Redis.
+func (h *hold) end() ending {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.released, h.loss = true, h.lossNow()
@@ -133,9 +158,9 @@ func (h *hold) end() (confirmation <-chan error, loss error) {
 		}
 	}
 	if h.vacate(passOn) {
-		return nil, nil
+		return ending{hold: h}
 	}
-	return h.grant.Ticket.Release(h.grant.Token, keepUntil), h.loss
+	return ending{h, h.loss, h.grant.Ticket.Release(h.grant.Token, keepUntil)}
 }
 
 // vacate frees the hold's place in this process, and reports whether the grant

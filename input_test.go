@@ -72,6 +72,17 @@ func TestBadInputIsInvalidBeforeAnyIO(t *testing.T) {
 		{"logger is nil", on(guard.NewClient(rdb, guard.Logger(nil)))},
 		{"Replicas is -1", on(guard.NewClient(rdb, guard.Replicas(-1)))},
 		{"Replicas(1) needs", on(guard.NewClient(wrapper{rdb}, guard.Replicas(1)))},
+		{"observer is nil", on(guard.NewClient(rdb, guard.Observe(nil)))},
+		{"KeepFor has no meaning", on(c, guard.KeepFor(time.Second))},
+		{"MinHold has no meaning", guard.NewFlight[int](c, name, guard.MinHold(time.Second)).Forget(ctx, "k")},
+		{"key is empty", guard.NewFlight[int](c, name).Forget(ctx, "")},
+		{"codec is nil", guard.NewValue[int](c, name, guard.Encoding(nil)).Delete(ctx)},
+		{"callback is nil", guard.NewValue[int](c, name).WithLock(ctx, nil)},
+		{"constructors", new(guard.Value[int]).Delete(ctx)},
+		{"constructors", new(guard.Flight[int]).Forget(ctx, "k")},
+		{"list of names is empty", c.WithLocks(ctx, nil, func(context.Context) error { return nil })},
+		{"name is empty", c.WithLocks(ctx, []string{"a", ""}, func(context.Context) error { return nil })},
+		{"name is empty", c.Break(ctx, "")},
 		{"redis.Ring", on(guard.NewClient(ring))},
 	} {
 		require.ErrorIs(t, bad.err, guard.ErrInvalid, bad.cause)

@@ -21,6 +21,7 @@ type lock struct {
 	client  *Client
 	name    string
 	key     string
+	bell    string // under Interop, the channel that Redisson shares
 	kind    script.Kind
 	limit   int
 	allowed optionSet
@@ -33,7 +34,10 @@ func newLock(c *Client, name string, kind script.Kind, limit int, allowed option
 	if c.check() != nil {
 		return l
 	}
-	l.key, l.settings = c.prefix+"{"+name+"}", c.defaults
+	l.key, l.settings = script.LockKey(c.prefix, name), c.defaults
+	if c.interop && kind == script.Mutex {
+		l.key, l.bell = name, script.RedissonChannel(name)
+	}
 	if allowed&permitsOption == 0 {
 		l.permits = limit // exclusive, unless a call says that it only reads
 	}
@@ -50,9 +54,10 @@ func newLock(c *Client, name string, kind script.Kind, limit int, allowed option
 // request is one call's validated demand on a lock.
 type request struct {
 	lock
-	owner  script.Owner // zero unless the context names one
-	began  time.Time
-	leased bool // the hold has no callback, so a loss frees its seat
+	owner    script.Owner // zero unless the context names one
+	began    time.Time
+	troubled func(error) // if not nil, is told how Redis is answering
+	leased   bool        // the hold has no callback, so a loss frees its seat
 }
 
 func (l *lock) request(ctx context.Context, opts []Option) (*request, error) {
@@ -75,7 +80,7 @@ func (r *request) validate(ctx context.Context, opts []Option) error {
 	case r.maxHold > 0 && r.minHold > r.maxHold:
 		return fmt.Errorf("MinHold of %v is longer than MaxHold of %v", r.minHold, r.maxHold)
 	}
-	if name, named := owner.Name(ctx); named {
+	if name, named := owner.Name(ctx); named && r.reentrant() {
 		r.owner = script.NamedOwner(name)
 		return validName("the owner", name)
 	}
@@ -85,6 +90,13 @@ func (r *request) validate(ctx context.Context, opts []Option) error {
 func (r *request) spec() script.Spec {
 	return script.Spec{Kind: r.kind, Weight: r.permits, Limit: r.limit, TTL: r.ttl, Label: r.label}
 }
+
+func (r *request) ticketRequest() script.Request {
+	return script.Request{Spec: r.spec(), Key: r.key, Owner: r.owner, Bell: r.bell}
+}
+
+// reentrant is false where a second hold would load or run a second time.
+func (r *request) reentrant() bool { return r.kind != script.Value && r.kind != script.Flight }
 
 func (r *request) reading() bool { return r.kind == script.ReadWrite && r.permits < r.limit }
 
@@ -97,6 +109,7 @@ func (r *request) acquire(ctx context.Context) (h *hold, err error) {
 	if !r.client.beginCall() {
 		return nil, r.refuse(ErrClosed, nil)
 	}
+	defer r.observeWait(ctx, r.began, &err)
 	defer func() {
 		if h == nil {
 			r.client.calls.Add(-1)
@@ -120,23 +133,8 @@ func (r *request) acquire(ctx context.Context) (h *hold, err error) {
 	}
 }
 
-// run calls fn with the lock held.
-func (r *request) run(ctx context.Context, fn func(*hold) error) (err error) {
-	h, err := r.acquire(ctx)
-	if err != nil {
-		return err
-	}
-	frame := callbacks.Push(ctx, h)
-	defer func() { // also on panic and Goexit
-		callbacks.Pop(frame)
-		err = outcome(r.name, err, h.release())
-	}()
-	h.begin(ctx)
-	return fn(h)
-}
-
 // with is the WithLockContext of every type.
-func with[T any](ctx context.Context, l *lock, resource T, fn func(context.Context, T) error, opts []Option) error {
+func with[T any](ctx context.Context, l *lock, resource T, fn func(context.Context, T) error, opts []Option) (err error) {
 	if fn == nil {
 		return invalid(l.name, errNilCallback)
 	}
@@ -144,7 +142,12 @@ func with[T any](ctx context.Context, l *lock, resource T, fn func(context.Conte
 	if err != nil {
 		return err
 	}
-	return r.run(ctx, func(h *hold) error { return fn(&h.ctx, resource) })
+	h, err := r.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = outcome(r.name, err, h.release()) }() // also on panic and Goexit
+	return h.call(ctx, func(ctx context.Context) error { return fn(ctx, resource) })
 }
 
 // ignoringContext adapts the callback of a WithLock, keeping nil as nil.

@@ -38,6 +38,8 @@ type settings struct {
 	permits          int
 	backoff          func() backoff.BackOff // nil for the default
 	label            string
+	keepFor          time.Duration
+	codec            Codec
 }
 
 type clientSettings struct {
@@ -46,6 +48,8 @@ type clientSettings struct {
 	logger       *slog.Logger
 	replicas     int
 	restartGrace time.Duration
+	interop      bool
+	observer     Observer
 }
 
 // optionSet is the options that mean something in some place.
@@ -57,6 +61,8 @@ const (
 	leaseOptions
 	minHoldOption
 	permitsOption
+	keepForOption
+	encodingOption
 
 	lockOptions = waitOptions | noWaitOption | leaseOptions | minHoldOption
 	allOptions  = ^optionSet(0)
@@ -147,12 +153,42 @@ func Label(text string) Option {
 	return &option{"Label", leaseOptions, shortEnough("the label", text), func(s *settings) { s.label = text }}
 }
 
+// KeepFor has a [Flight] serve a run's result for d after the run. The option
+// of the call that ran it decides. By default only those who waited get it.
+func KeepFor(d time.Duration) Option {
+	return &option{"KeepFor", keepForOption, atLeast("KeepFor", d, 0), func(s *settings) { s.keepFor = d }}
+}
+
+// Encoding sets how a [Flight] or a [Value] stores its T. The default is
+// encoding/json, with numbers inside an interface decoded as json.Number.
+func Encoding(codec Codec) Option {
+	return &option{"Encoding", encodingOption, notNil("the codec", codec != nil), func(s *settings) { s.codec = codec }}
+}
+
 // Prefix sets the start of every key and channel. The default is "guard:".
 // Clients exclude each other only under the same prefix.
 func Prefix(prefix string) ClientOption {
 	return clientOption(func(c *clientSettings) error {
 		c.prefix = prefix
 		return shortEnough("the prefix", prefix)
+	})
+}
+
+// Interop makes a mutex's key its bare name, which Redisson's RLock, redsync
+// and SET NX locks use, so that a fleet can move over one service at a time.
+// It does not exclude a Client without Interop. See docs/migrating.md.
+func Interop() ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.interop = true
+		return nil
+	})
+}
+
+// Observe sends the Client's events to observer.
+func Observe(observer Observer) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.observer = observer
+		return notNil("the observer", observer != nil)
 	})
 }
 

@@ -15,8 +15,9 @@ import (
 )
 
 var (
-	errHoldsLess = errors.New("the owner holds less than the call asks for, such as a read lock for a write")
-	errLoanEnded = errors.New("the lender has returned") // the call starts over
+	errHoldsLess    = errors.New("the owner holds less than the call asks for, such as a read lock for a write")
+	errInsideItself = errors.New("the call is inside its own callback")
+	errLoanEnded    = errors.New("the lender has returned") // the call starts over
 )
 
 func (r *request) enclosing(ctx context.Context) (outer *hold, borrowed, ok bool) {
@@ -29,6 +30,8 @@ func (r *request) reenter(ctx context.Context, outer *hold, borrowed bool) (ente
 	switch {
 	case r.kind != outer.kind:
 		return nil, r.refuse(ErrConflict, fmt.Errorf("the caller holds it as a %s", outer.kind))
+	case !r.reentrant():
+		return nil, r.refuse(ErrDeadlock, errInsideItself)
 	case r.permits > outer.capacity:
 		return nil, r.refuse(ErrDeadlock, errHoldsLess)
 	}
@@ -138,7 +141,8 @@ func (h *hold) awaitTurn(ctx context.Context, outer *hold) error {
 // this waits only for an outage to end.
 func (h *hold) joinOwner(ctx context.Context, outer *hold) error {
 	enclosing := outer.grant.Ticket
-	request := script.Request{Spec: h.spec(), Key: h.key, Owner: enclosing.Owner, Reenter: enclosing.Status().Answer.Token}
+	request := h.ticketRequest()
+	request.Owner, request.Reenter = enclosing.Owner, enclosing.Status().Answer.Token
 	p, wake := patience{request: h.request, interrupt: outer.lost}, make(chan struct{}, 1)
 
 	var t *ticket.Ticket

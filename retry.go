@@ -138,6 +138,8 @@ func (r *request) giveUp(reason, trouble error) error {
 		return r.refuse(ErrDenied, cause)
 	case errors.Is(trouble, redis.ErrClosed):
 		return r.refuse(ErrClosed, cause)
+	case wire.WrongType(trouble):
+		return r.refuse(ErrConflict, cause)
 	case errors.Is(trouble, wire.ErrUnsuitable):
 		return r.refuse(ErrInvalid, cause)
 	}

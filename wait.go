@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -28,6 +30,7 @@ type waiter struct {
 	pausing   bool           // the next ticket waits for the backoff
 	needsSeat bool           // a lost callback on this client is in the way
 	trouble   error          // why Redis is not serving it; nil if others hold the lock
+	ear       *notify.Ear    // for another library's release
 	wakeAt    time.Time
 }
 
@@ -51,7 +54,7 @@ func (r *request) queue(ctx context.Context) (*hold, error) {
 		if err == nil {
 			err = w.sleep(ctx, w.place.Wake, w.wakeAt)
 		}
-		if errors.Is(err, errNeverTried) {
+		if errors.Is(err, errNeverTried) || errors.Is(err, errDismissed) {
 			return nil, err
 		}
 		if err != nil {
@@ -124,11 +127,12 @@ func (w *waiter) open() error {
 		w.due()
 		return w.keepWaiting()
 	}
-	if w.pausing && !w.due() {
+	if rung := w.ear.Rung(); w.pausing && !rung && !w.due() {
 		return nil
 	}
 	w.pausing, w.needsSeat, w.retryAt = false, false, time.Time{}
-	request := script.Request{Spec: w.spec(), Key: w.key, Owner: w.owner, Try: w.maxWait == 0}
+	request := w.ticketRequest()
+	request.Try = w.maxWait == 0
 	if w.standIn != nil {
 		request.Beside = w.standIn.Owner.ID
 	}
@@ -206,13 +210,20 @@ func (w *waiter) onEnded(status ticket.Status) error {
 	case script.Deadlock:
 		return w.refuse(ErrDeadlock, errHoldsLess)
 	case script.Gone:
+		if w.kind == script.Flight {
+			return errDismissed
+		}
 		return w.open()
 	case script.Busy, script.Foreign:
 		w.report(nil)
 		if invited || status.Answer.Due == 0 {
 			return w.open()
 		}
+		if w.bell != "" && w.ear == nil && w.maxWait != 0 {
+			w.ear = w.client.engine.Bells().Listen(w.bell, w.place.Wake)
+		}
 		w.pausing = true
+		wake.Signal(w.place.Wake) // the bell may have rung while the request was out
 		err := w.keepWaiting()
 		w.retryAt = ticket.Sooner(w.retryAt, status.Due)
 		return err
@@ -243,6 +254,7 @@ func (w *waiter) keepWaiting() error {
 func (w *waiter) report(trouble error) {
 	w.trouble = trouble
 	w.place.Report(trouble)
+	w.noteTrouble(trouble)
 }
 
 func (w *waiter) dropStandIn() {
@@ -253,6 +265,7 @@ func (w *waiter) dropStandIn() {
 }
 
 func (w *waiter) leave() {
+	w.ear.Close()
 	if w.ticket == nil {
 		w.ticket, w.standIn = w.standIn, nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/wake"
 )
 
 // Table holds a client's lines. Its mutex guards them all, and orders the end
@@ -179,12 +180,7 @@ func (p *Place) ShouldWarn() bool {
 	return warn
 }
 
-func (p *Place) signal() {
-	select {
-	case p.Wake <- struct{}{}:
-	default:
-	}
-}
+func (p *Place) signal() { wake.Signal(p.Wake) }
 
 func (l *line) link(before, after *Place) {
 	if before == nil {

@@ -14,6 +14,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/wake"
 )
 
 const (
@@ -64,11 +66,11 @@ func (l *Listener) count(channel string, delta int) {
 	if l.channels[channel] += delta; l.channels[channel] == 0 {
 		delete(l.channels, channel)
 	}
-	signal(l.changed)
+	wake.Signal(l.changed)
 }
 
 // Reconnect drops the connection, for when it may lead to a former master.
-func (l *Listener) Reconnect() { signal(l.reset) }
+func (l *Listener) Reconnect() { wake.Signal(l.reset) }
 
 // Run listens until ctx ends or the Redis client is closed.
 func (l *Listener) Run(ctx context.Context) {
@@ -108,6 +110,7 @@ func (l *Listener) listen(ctx context.Context) error {
 		return err
 	}
 	heard, failed := make(chan struct{}, 1), make(chan error, 1)
+	wake.Signal(heard) // with no channels, nothing comes before the first PONG
 	reader.Go(func() { failed <- l.read(ctx, pubsub, heard) })
 
 	ping := time.NewTicker(pingEvery)
@@ -155,7 +158,7 @@ func (l *Listener) read(ctx context.Context, pubsub *redis.PubSub, heard chan st
 		if err != nil {
 			return err
 		}
-		signal(heard)
+		wake.Signal(heard)
 		switch event := event.(type) {
 		case *redis.Message:
 			l.handler.Message(event.Channel, event.Payload)
@@ -169,11 +172,4 @@ func (l *Listener) read(ctx context.Context, pubsub *redis.PubSub, heard chan st
 
 func missingFrom(set, candidates map[string]int) []string {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(candidates)), func(c string) bool { return set[c] > 0 })
-}
-
-func signal(ch chan struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

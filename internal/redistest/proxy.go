@@ -74,7 +74,10 @@ func NewMemoryProxy(t TB, upstream func() (net.Conn, error)) *Proxy {
 }
 
 // Dial fits redis.Options.Dialer.
-func (p *Proxy) Dial(context.Context, string, string) (net.Conn, error) {
+func (p *Proxy) Dial(context.Context, string, string) (net.Conn, error) { return p.Connect() }
+
+// Connect returns an in-memory connection through the proxy.
+func (p *Proxy) Connect() (net.Conn, error) {
 	near, far := net.Pipe()
 	if err := p.serve(far); err != nil {
 		return nil, err

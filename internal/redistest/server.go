@@ -1,5 +1,5 @@
 // Package redistest starts real Redis servers on loopback, and puts faults
-// between them and their clients. It is for this repository's tests and benchmarks.
+// between them and their clients. It serves tests, benchmarks and guardtest.
 package redistest
 
 import (

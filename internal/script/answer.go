@@ -63,7 +63,7 @@ func ParseMessage(payload string) (ticketID string, news Answer, ok bool) {
 	return words[1], Answer{Status: Status(words[0]), Token: token, Used: used}, tokenErr == nil && usedErr == nil
 }
 
-// scan copies the items of an array reply into *string and *int64 targets.
+// scan copies the items of an array reply into *string, *int64 and *[]any targets.
 func scan(reply any, targets ...any) error {
 	items, _ := reply.([]any)
 	ok := len(items) == len(targets)
@@ -73,6 +73,8 @@ func scan(reply any, targets ...any) error {
 			*target, ok = items[i].(string)
 		case *int64:
 			*target, ok = items[i].(int64)
+		case *[]any:
+			*target, ok = items[i].([]any)
 		}
 	}
 	if !ok {

@@ -277,7 +277,7 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 			if keep > 0 {
 				keep += time.Hour / 2 // so that its extra millisecond never decides
 			}
-			require.Equal(t, c.release(r, keep), script.Released(c.server.run(t, r.Release(0, keep))))
+			require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(0, keep))))
 			c.compareHash(t)
 		},
 		"pass time": func(t *rapid.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/tally"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -41,7 +41,7 @@ type Engine struct {
 	process script.Process
 
 	// Releasing counts the tickets whose release Redis has yet to confirm.
-	Releasing tally.Tally
+	Releasing wake.Tally
 	impatient atomic.Bool
 
 	mu         sync.Mutex

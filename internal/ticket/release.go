@@ -91,7 +91,7 @@ func (t *Ticket) onReleased(last bool, reply wire.Reply) {
 	case reply.Err != nil || reply.Unacked != nil:
 		r.unknown = true
 		r.retryAt = now.Add(t.releasePause(retryFailedRelease))
-	case script.Released(reply.Value) || r.unknown || !t.trusted(now):
+	case script.Done(reply.Value) || r.unknown || !t.trusted(now):
 		r.confirmed = r.confirmed || last
 		r.tell(nil)
 	default:

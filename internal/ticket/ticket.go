@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -192,6 +193,7 @@ func (t *Ticket) apply(news script.Answer, now time.Time) {
 	case news.Status == script.Granted && !t.wary && t.trusted(now):
 		t.err = nil
 		t.enter(Granted, news, now)
+		t.arm(now)
 	default:
 		t.ask(now)
 	}
@@ -228,9 +230,4 @@ func (t *Ticket) end(err error) {
 	}
 }
 
-func (t *Ticket) signal() {
-	select {
-	case t.wake <- struct{}{}:
-	default:
-	}
-}
+func (t *Ticket) signal() { wake.Signal(t.wake) }

@@ -21,7 +21,11 @@ func (t *Ticket) nextRenewal() time.Time {
 	if t.err != nil { // a check after a reconnect must not wait for the schedule
 		due = t.lastAsked
 	}
-	return later(due, t.lastAsked.Add(t.TTL/20))
+	pause := t.TTL / 20
+	if !t.unanswered.IsZero() && t.lastAsked.Sub(t.unanswered) > t.TTL/6 {
+		pause /= 3 // a pool may be full of dead connections, and each try uses up one
+	}
+	return later(due, t.lastAsked.Add(pause))
 }
 
 // arm sets the timer for the next thing that the state needs done.

@@ -19,6 +19,7 @@ const (
 // batcher hands calls to flush in order of arrival, as many at a time as are ready.
 type batcher struct {
 	sender *Sender
+	stop   <-chan struct{} // sends idle workers home
 	flush  func([]Call)
 	work   chan struct{} // one signal wakes one idle worker
 
@@ -31,8 +32,8 @@ type batcher struct {
 	watchdog *time.Timer
 }
 
-func newBatcher(sender *Sender, flush func([]Call)) *batcher {
-	return &batcher{sender: sender, flush: flush, work: make(chan struct{}, steadyWorkers)}
+func newBatcher(sender *Sender, stop <-chan struct{}, flush func([]Call)) *batcher {
+	return &batcher{sender: sender, stop: stop, flush: flush, work: make(chan struct{}, steadyWorkers)}
 }
 
 func (b *batcher) add(call Call) {
@@ -116,7 +117,7 @@ func (b *batcher) park() bool {
 	select {
 	case <-b.work:
 		b.mu.Lock()
-	case <-b.sender.ctx.Done():
+	case <-b.stop:
 		b.mu.Lock()
 		if b.idle > 0 {
 			b.idle--

@@ -17,15 +17,14 @@ type cluster struct {
 	rdb      *redis.ClusterClient
 	unrouted *batcher // finding a key's master may block
 
-	mu        sync.Mutex
-	masters   map[string]*master // by address
-	histories map[string]*history
-	owned     []*redis.Client // for redirects to nodes not yet in use
+	mu      sync.Mutex
+	masters map[string]*master // by address
+	owned   []*redis.Client    // for redirects to nodes not yet in use
 }
 
 func newCluster(sender *Sender, rdb *redis.ClusterClient) *cluster {
-	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}, histories: map[string]*history{}}
-	c.unrouted = newBatcher(sender, c.route)
+	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}}
+	c.unrouted = newBatcher(sender, sender.ctx.Done(), c.route)
 	return c
 }
 
@@ -36,19 +35,25 @@ func (c *cluster) route(calls []Call) {
 			fail(calls[i:], unsent{err})
 			return
 		}
-		c.at(node.Options().Addr, func() *redis.Client { return node }).send(call)
+		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil {
+			m.send(call)
+		} else { // only a closed cluster client keeps handing out a closed node
+			call.Done(Reply{Err: unsent{redis.ErrClosed}})
+		}
 	}
 }
 
-// at returns the master at addr, using connect if there is none yet.
+// at returns the master at addr, using connect if none is there or its client is closed.
 func (c *cluster) at(addr string, connect func() *redis.Client) *master {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.masters[addr] == nil {
-		if c.histories[addr] == nil {
-			c.histories[addr] = &history{}
+	known := c.masters[addr]
+	if known == nil {
+		c.masters[addr] = newMaster(c.sender, connect(), &history{})
+	} else if known.ctx.Err() != nil && !c.sender.Closed() {
+		if rdb := connect(); rdb != known.rdb {
+			c.masters[addr] = newMaster(c.sender, rdb, known.history)
 		}
-		c.masters[addr] = newMaster(c.sender, connect(), c.histories[addr])
 	}
 	return c.masters[addr]
 }
@@ -82,17 +87,16 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 
 // suspect reloads the slot map after an error that may mean it has changed.
 func (c *cluster) suspect(m *master, err error) {
-	if _, asked := redis.IsAskError(err); !asked && !c.sender.Closed() {
-		c.rdb.ReloadState(c.sender.ctx)
-	}
 	if errors.Is(err, redis.ErrClosed) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for addr, known := range c.masters {
-			if known == m {
-				delete(c.masters, addr)
-			}
-		}
+		m.retire()
+	} else if _, asked := redis.IsAskError(err); !asked {
+		c.reload()
+	}
+}
+
+func (c *cluster) reload() {
+	if !c.sender.Closed() {
+		c.rdb.ReloadState(c.sender.ctx)
 	}
 }
 

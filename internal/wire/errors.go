@@ -30,8 +30,11 @@ func Denied(err error) bool {
 
 // Final reports an error that trying again will not cure.
 func Final(err error) bool {
-	return Denied(err) || errors.Is(err, ErrUnsuitable) || errors.Is(err, redis.ErrClosed)
+	return Denied(err) || errors.Is(err, ErrUnsuitable) || errors.Is(err, redis.ErrClosed) || WrongType(err)
 }
+
+// WrongType reports that a script met a key that it did not make.
+func WrongType(err error) bool { return says(err, "wrongtype") }
 
 // NotRun reports whether a call that failed with err certainly had no effect.
 func NotRun(err error) bool {

@@ -20,7 +20,7 @@ type facts struct {
 	runID, replID   string
 	hasReplica      bool
 	replicaSeen     time.Time // when this run, or the one it restarted from, last had one
-	restarted       time.Time // when it started, if it replaced an earlier run
+	restarted       time.Time // when a run last started here in place of an earlier one
 	inheritsScripts bool      // Redis 6 passes scripts on to replicas and snapshots
 	shas            *sync.Map // *Script → SHA for this run
 }
@@ -30,7 +30,7 @@ func (f *facts) replicated() bool {
 }
 
 func (f *facts) source(script *Script) string {
-	return script.Source + "\n-- " + f.runID
+	return strings.Replace(script.Source, "$RUN", f.runID[:min(len(f.runID), 8)], 1) + "\n-- " + f.runID
 }
 
 // sha returns the string as an any, ready to be a command's argument.
@@ -62,11 +62,10 @@ func (h *history) record(info info) (before, after *facts) {
 		inheritsScripts: strings.HasPrefix(info["redis_version"], "6."),
 	}
 	after.replicaSeen = h.replicaSeen[after.runID]
-	switch {
-	case before == nil, info.wasReplica():
-	case before.runID == after.runID:
-		after.restarted = before.restarted
-	case before.runID != "" && after.runID != "":
+	if before != nil {
+		after.restarted = before.restarted // a replica has forgotten whatever its master did
+	}
+	if before != nil && before.runID != after.runID && before.runID != "" && after.runID != "" && !info.wasReplica() {
 		after.restarted = info.latestStart()
 		if before.replicaSeen.After(after.replicaSeen) {
 			after.replicaSeen = before.replicaSeen

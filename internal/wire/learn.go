@@ -12,9 +12,6 @@ import (
 const (
 	pollEvery    = time.Second
 	pollsPerInfo = 30 // the others ask only about replication, which is cheap
-
-	// How long a caller shares another's INFO before it suspects a hung connection.
-	sharedLearnPatience = 100 * time.Millisecond
 )
 
 // learnable reports whether facts are wanted, and can be had from this client.
@@ -36,29 +33,11 @@ func (m *master) acksNeeded(facts *facts) int {
 	return 0
 }
 
-func (m *master) knownFacts() (*facts, error) {
-	if facts := m.history.current.Load(); facts != nil {
-		return facts, nil
-	}
-	return m.learn()
-}
-
-// learn asks the server about itself. Batches that need to know share one INFO.
-func (m *master) learn() (*facts, error) {
-	select {
-	case result := <-m.learning.DoChan("", func() (any, error) { return m.ask() }):
-		facts, _ := result.Val.(*facts)
-		return facts, result.Err
-	case <-time.After(sharedLearnPatience):
-		m.learning.Forget("")
-		return m.ask()
-	}
-}
-
-func (m *master) ask() (*facts, error) {
-	info, err := m.info()
+// learn asks a server about itself.
+func (m *master) learn(conn connection) (*facts, error) {
+	info, err := m.info(conn)
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, err
 	}
 	if policy := info["maxmemory_policy"]; policy != "" && policy != "noeviction" && info["maxmemory"] != "0" {
 		m.sender.Events.Warn("Redis may evict a held lock; set maxmemory-policy to noeviction",
@@ -70,7 +49,7 @@ func (m *master) ask() (*facts, error) {
 }
 
 // info returns what the server will tell, and warns of what it won't.
-func (m *master) info() (info, error) {
+func (m *master) info(conn connection) (info, error) {
 	if !m.learnable() {
 		if m.sender.wantsFacts() {
 			m.sender.Events.Warn("locks are not protected against failover or restart; "+
@@ -79,7 +58,7 @@ func (m *master) info() (info, error) {
 		}
 		return info{}, nil
 	}
-	text, refusal := m.rdb.Info(m.sender.ctx).Result()
+	text, refusal := m.query(conn, "info").Text()
 	m.sender.noteAnswer(refusal)
 	if refusal != nil && !refused(refusal) {
 		return nil, refusal
@@ -88,7 +67,7 @@ func (m *master) info() (info, error) {
 		return fields, nil
 	}
 
-	role, err := m.role()
+	role, err := m.role(conn)
 	switch {
 	case err != nil && !refused(err):
 		return nil, err
@@ -102,14 +81,25 @@ func (m *master) info() (info, error) {
 }
 
 // role returns ROLE's list of replicas in the shape of INFO.
-func (m *master) role() (info, error) {
-	reply, err := m.rdb.Do(m.sender.ctx, "role").Slice()
+func (m *master) role(conn connection) (info, error) {
+	reply, err := m.query(conn, "role").Slice()
 	if len(reply) == 3 {
 		if replicas, _ := reply[2].([]any); len(replicas) > 0 {
 			return info{"slave0": "state=online"}, nil
 		}
 	}
 	return info{}, err
+}
+
+// query uses a pipeline because those have a pool of their own. After a DNS
+// failover, the other pool may lead to the old master for good.
+func (m *master) query(conn connection, args ...any) *redis.Cmd {
+	pipe, cmd := conn.Pipeline(), &onceCmd{redis.NewCmd(m.sender.ctx, args...)}
+	_ = pipe.Process(m.sender.ctx, cmd) // only queues
+	if _, err := pipe.Exec(m.sender.ctx); err != nil {
+		cmd.SetErr(err)
+	}
+	return cmd.Cmd
 }
 
 // refused reports an answer that asking again will not change.
@@ -138,7 +128,7 @@ func (m *master) watch() {
 	failing := false
 	for polls := 1; ; polls++ {
 		select {
-		case <-m.sender.ctx.Done():
+		case <-m.ctx.Done():
 			return
 		case <-ticker.C:
 		}
@@ -160,7 +150,7 @@ func (m *master) poll(inFull bool) error {
 	case inFull || known == nil:
 	case known.runID == "":
 		// Every refusal is logged by Redis, so INFO is retried only in full polls.
-		role, err := m.role()
+		role, err := m.role(m.rdb)
 		if err == nil {
 			m.compare(m.history.record(role))
 		}
@@ -169,7 +159,7 @@ func (m *master) poll(inFull bool) error {
 		}
 		return err
 	default:
-		text, err := m.rdb.Info(m.sender.ctx, "replication").Result()
+		text, err := m.query(m.rdb, "info", "replication").Text()
 		if err != nil {
 			return err
 		}
@@ -179,6 +169,6 @@ func (m *master) poll(inFull bool) error {
 			return nil
 		}
 	}
-	_, err := m.ask()
+	_, err := m.learn(m.rdb)
 	return err
 }

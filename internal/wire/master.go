@@ -5,16 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/guard/guard/internal/notify"
 )
 
-// longestAckWait bounds one WAIT. A shortfall is retried like any failure.
-const longestAckWait = 500 * time.Millisecond
+const (
+	longestAckWait = 500 * time.Millisecond // for one WAIT; a shortfall is retried like any failure
+	silentAfter    = 250 * time.Millisecond // beyond that
+)
 
 // master is the way to one address. The server behind it may change.
 type master struct {
@@ -26,12 +28,15 @@ type master struct {
 	ackWait  time.Duration
 
 	start    sync.Once
-	learning singleflight.Group
+	ctx      context.Context // ends when the Sender closes, or its Redis client does
+	retire   context.CancelFunc
+	outdated atomic.Bool // another server than the known one has answered
 }
 
 func newMaster(sender *Sender, rdb redis.UniversalClient, history *history) *master {
 	m := &master{sender: sender, rdb: rdb, history: history, ackWait: longestAckWait}
-	m.queue = newBatcher(sender, m.flush)
+	m.ctx, m.retire = context.WithCancel(sender.ctx)
+	m.queue = newBatcher(sender, m.ctx.Done(), m.flush)
 	m.listener = notify.New(rdb, subscription{sender})
 	m.listener.Add(sender.Channel)
 	if client, ok := rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
@@ -43,7 +48,7 @@ func newMaster(sender *Sender, rdb redis.UniversalClient, history *history) *mas
 
 func (m *master) send(call Call) {
 	m.start.Do(func() {
-		m.sender.spawn(func() { m.listener.Run(m.sender.ctx) })
+		m.sender.spawn(func() { m.listener.Run(m.ctx) })
 		if m.learnable() {
 			m.sender.spawn(m.watch)
 		}
@@ -58,27 +63,46 @@ func (m *master) flush(calls []Call) {
 		fail(calls, unsent{redis.ErrClosed})
 		return
 	}
-	facts, err := m.knownFacts()
-	if err == nil {
-		if calls = m.exchange(facts, calls, false); len(calls) == 0 {
-			return
-		}
-		if facts, err = m.learn(); err == nil {
-			m.exchange(facts, calls, true)
+	if m.sender.cluster != nil { // a silent master gives no error to act on
+		defer time.AfterFunc(m.ackWait+silentAfter, m.sender.cluster.reload).Stop()
+	}
+	if facts := m.history.current.Load(); facts != nil && !m.outdated.Swap(false) {
+		if calls = m.exchange(m.rdb, facts, calls, false); len(calls) == 0 {
 			return
 		}
 	}
-	m.failed(err)
-	fail(calls, unsent{err})
+	// On one connection, so that no server ever caches a text with another's run id.
+	err := m.onOneConnection(func(conn connection) error {
+		facts, err := m.learn(conn)
+		if err == nil {
+			m.exchange(conn, facts, calls, true)
+		}
+		return err
+	})
+	if err != nil {
+		m.failed(err)
+		fail(calls, unsent{m.explain(err)})
+	}
+}
+
+// connection is a Redis client, or one of its connections.
+type connection interface{ Pipeline() redis.Pipeliner }
+
+func (m *master) onOneConnection(use func(connection) error) error {
+	if !m.learnable() {
+		return use(m.rdb)
+	}
+	// Without keys, Watch only pins a connection. Conn would race on the first handshake.
+	return m.rdb.Watch(m.sender.ctx, func(tx *redis.Tx) error { return use(tx) })
 }
 
 // exchange sends calls in one pipeline, so that one WAIT on the same connection
 // covers them all. It returns those whose script the server lacks.
-func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded []Call) {
+func (m *master) exchange(conn connection, facts *facts, calls []Call, withSource bool) (unloaded []Call) {
 	ctx := m.sender.ctx
-	pipe := m.rdb.Pipeline()
+	pipe := conn.Pipeline()
 	var identity *redis.StringCmd
-	if facts.runID != "" && (withSource || facts.inheritsScripts) {
+	if facts.inheritsScripts && !withSource {
 		identity = pipe.Info(ctx, "server") // the script's SHA proves nothing here
 	}
 	cmds := make([]onceCmd, len(calls))
@@ -105,7 +129,9 @@ func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded
 	changed, unacked := m.verify(facts, identity), shortfall(wait, acks)
 	for i, call := range calls {
 		reply := Reply{Restarted: facts.restarted}
-		reply.Value, reply.Err = cmds[i].Result()
+		if reply.Value, reply.Err = cmds[i].Result(); reply.Value == nil && reply.Err == nil {
+			reply.Err = err // a user's hook failed the pipeline
+		}
 		switch {
 		case reply.Err == nil:
 			reply.Err = changed
@@ -130,7 +156,7 @@ func (m *master) verify(facts *facts, identity *redis.StringCmd) error {
 	if identity == nil || identity.Err() == nil && parseInfo(identity.Val())["run_id"] == facts.runID {
 		return nil
 	}
-	_, _ = m.learn() // on failure the next batch comes here again
+	m.outdated.Store(true)
 	return errMasterChanged
 }
 

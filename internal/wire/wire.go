@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/notify"
 )
 
-// Script is a Lua program.
+// Script is a Lua program. "$RUN" in it becomes a short id of the server's run.
 type Script struct {
 	Source string
 }
@@ -76,6 +78,9 @@ type Sender struct {
 	single  *master  // nil on a cluster
 	cluster *cluster // nil otherwise
 
+	// Bells starts, when first called, a subscription to other libraries' channels.
+	Bells func() *notify.Bells
+
 	mu      sync.Mutex // orders running.Go before running.Wait
 	running sync.WaitGroup
 }
@@ -83,6 +88,7 @@ type Sender struct {
 // New returns a Sender, or an error if locks cannot be safe on rdb.
 func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 	s := &Sender{Config: config}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	switch rdb := rdb.(type) {
 	case *redis.Ring, *redis.MultiDBClient:
 		return nil, fmt.Errorf("a %T moves keys between independent servers, which would grant a held lock again", rdb)
@@ -97,7 +103,13 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		}
 		s.single = newMaster(s, rdb, &history{})
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.Bells = sync.OnceValue(func() *notify.Bells {
+		bells := notify.NewBells(rdb, func(err error) {
+			s.Events.Warn("Redis refuses Redisson's channels, so its releases are found only by polling", err)
+		})
+		s.spawn(func() { bells.Run(s.ctx) })
+		return bells
+	})
 	return s, nil
 }
 

@@ -5,6 +5,7 @@
 -- earlier leaves the lock as it was.
 
 local HEADER, OWNER, TICKET = '~', '~o:', '~t:'
+local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
 
@@ -33,7 +34,7 @@ end
 local function parseTicket(id, text)
   if not text then return false end
   local ownerID, deadline, state, since, about, channel =
-    string.match(text, '^(%S+) (%d+) (%a+) (%d+) (%S+) (.*)$')
+    string.match(text, '^(%S+) (%d+) (%S+) (%d+) (%S+) (.*)$')
   return {id = id, owner = ownerID, deadline = tonumber(deadline), state = state,
     since = tonumber(since), about = about, channel = channel}
 end
@@ -218,7 +219,7 @@ end
 
 -- A waiter counts as dead only if it was seen listening here and no longer is.
 local function abandoned(t)
-  return t.deadline <= now or (t.id ~= caller and t.state == 'heard' and listeners(t.channel) == 0)
+  return t.deadline <= now or (t.id ~= caller and t.state == HEARD and listeners(t.channel) == 0)
 end
 
 local function wakeHead()
@@ -304,7 +305,7 @@ end
 local function report(t, overMaxmemory)
   local token = getOwner(t.owner).token
   if token == 0 then
-    t.state = (listeners(t.channel) or 0) > 0 and 'heard' or 'plain'
+    t.state = (listeners(t.channel) or 0) > 0 and HEARD or 'plain'
     putTicket(t)
   end
   save(overMaxmemory)
@@ -314,4 +315,19 @@ end
 local function refuse(status, overMaxmemory)
   save(overMaxmemory)
   return {status, 0, untilDue(), lock.used}
+end
+
+-- holds opens the lock, and reports whether a ticket holds it under token.
+local function holds(id, token)
+  if not open(id) then return false end
+  local t, o = liveTicket(id)
+  return t and t.state ~= 'kept' and o.token == tonumber(token)
+end
+
+-- wroteAlready reports whether a ticket was the last to write a record. If so
+-- it writes again, so that a WAIT after the script covers the record.
+local function wroteAlready(record, id)
+  if redis.call('hget', record, 'writer') ~= id then return false end
+  redis.call('hset', record, 'writer', id)
+  return true
 end

@@ -1,5 +1,4 @@
-// Package tally counts work in progress.
-package tally
+package wake
 
 import "sync"
 

@@ -1,0 +1,121 @@
+package guardtest
+
+import (
+	"context"
+	"math"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+	"github.com/guard/guard/internal/script"
+)
+
+// server is an in-memory Redis and everything connected to it.
+type server struct {
+	testing.TB
+	opts  []guard.ClientOption
+	front *redistest.Proxy // carries every client's connections
+
+	// These bypass every fault.
+	admin     *redis.Client
+	inspector *guard.Client
+
+	mu       sync.Mutex
+	cleanups []func()
+}
+
+func newServer(t testing.TB, opts []guard.ClientOption) *server {
+	// There are no replicas or restarts to watch for, or to warn about.
+	s := &server{TB: t, opts: slices.Concat([]guard.ClientOption{guard.Replicas(0), guard.RestartGrace(0)}, opts)}
+	t.Cleanup(s.close)
+
+	memory := miniredis.NewMiniRedis()
+	memory.ClockTTL(true)
+	s.Cleanup(memory.Close)
+	s.front = redistest.NewMemoryProxy(s, memory.Dial)
+	s.admin = s.connect(redistest.NewMemoryProxy(s, memory.Dial))
+	s.inspector = guard.NewClient(s.admin, s.opts...)
+	s.Cleanup(func() { _ = s.inspector.Close() })
+	return s
+}
+
+// Cleanup puts f off until the server closes, which may be after a subtest.
+func (s *server) Cleanup(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cleanups = append(s.cleanups, f)
+}
+
+// close first breaks the leases that the test left behind, which would keep
+// their Clients' goroutines running.
+func (s *server) close() {
+	s.front.Heal()
+	s.breakLocks(s, func(string) bool { return true })
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}
+
+func (s *server) newClient(t testing.TB, opts []guard.ClientOption) *guard.Client {
+	network := redistest.NewMemoryProxy(s, s.front.Connect)
+	c := guard.NewClient(s.connect(network), slices.Concat(s.opts, opts)...)
+	processes.Store(c, &process{s, network})
+	t.Cleanup(func() { _ = c.Close() })
+	s.Cleanup(func() {
+		processes.Delete(c)
+		network.Heal()
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		if c.Shutdown(ctx) != nil {
+			s.Log("guardtest: a lock is still held at the end of the test")
+		}
+	})
+	return c
+}
+
+func (s *server) connect(network *redistest.Proxy) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{
+		Addr: "guardtest", Dialer: func(context.Context, string, string) (net.Conn, error) {
+			conn, err := network.Connect()
+			if err != nil { // go-redis would log it, and redial on a goroutine that outlives the test
+				var far net.Conn
+				conn, far = net.Pipe()
+				return conn, far.Close()
+			}
+			return conn, nil
+		},
+		// A full pool, or this feature's DNS look-up, would reach outside a synctest bubble.
+		PoolSize: 1000,
+		MaintNotificationsConfig: &maintnotifications.Config{
+			Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone,
+		},
+	})
+	s.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+// breakLocks reports whether any chosen lock was held. Client.Break would not
+// reach a Flight's keys.
+func (s *server) breakLocks(t testing.TB, chosen func(name string) bool) (held bool) {
+	t.Helper()
+	ctx := context.Background()
+	for state, err := range s.inspector.List(ctx) {
+		if err == nil && len(state.Holders) > 0 && chosen(state.Name) {
+			held = true
+			call := script.Break(state.Key, math.MaxInt64, "")
+			err = s.admin.Eval(ctx, call.Script.Source, call.Args[:1], call.Args[1]).Err()
+		}
+		if err != nil {
+			t.Errorf("guardtest: %v", err)
+		}
+	}
+	return held
+}

@@ -1,0 +1,125 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/guard/guard/internal/script"
+)
+
+// Kind is what a name is in use as.
+type Kind string
+
+// The kinds.
+const (
+	KindMutex     = Kind(script.Mutex)
+	KindSemaphore = Kind(script.Semaphore)
+	KindRWLock    = Kind(script.ReadWrite)
+	KindValue     = Kind(script.Value)
+	KindFlight    = Kind(script.Flight)
+
+	// KindForeign is a key with a TTL that this package did not write, which it
+	// takes for another library's lock. Its one holder has only a TimeLeft.
+	KindForeign Kind = "foreign"
+)
+
+// State is a lock at one moment.
+type State struct {
+	Name      string
+	FlightKey string // the key given to [Flight.Do], for KindFlight
+	Key       string // in Redis
+	Kind      Kind   // empty if the lock is free
+	Limit     int    // as its first holder sees it; 0 for KindRWLock
+
+	Holders []Entry // in order of entry
+	Waiters []Entry // in order; one stands for all the callers in a Client's line
+}
+
+// Entry is an owner that holds or awaits a lock.
+type Entry struct {
+	Owner    string // the id given to [WithOwner], or a generated one
+	Host     string
+	PID      int
+	Label    string
+	Count    int           // its holds, re-entries included
+	Permits  int           // 1, unless the lock is a semaphore
+	Reading  bool          // for KindRWLock
+	Token    int64         // 0 for a waiter
+	Age      time.Duration // since it was granted, or began to wait
+	TimeLeft time.Duration // unless it is renewed
+}
+
+// Inspect returns the state of the named lock, and changes nothing. A key that
+// is no lock is [ErrConflict].
+func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
+	_, state, err := c.find(ctx, name)
+	return state, err
+}
+
+// Break ends the named lock's current holds, tells their holders ([ErrLost]),
+// and hands over to the queue. It does not wait for them to stop, so it is for
+// an operator who knows that they are stuck. A free lock is no error; a key
+// that is not one of this package's locks is [ErrConflict].
+func (c *Client) Break(ctx context.Context, name string) error {
+	r, state, err := c.find(ctx, name)
+	switch {
+	case err != nil || len(state.Holders) == 0:
+		return err
+	case state.Kind == KindForeign:
+		return r.refuse(ErrConflict, fmt.Errorf("%.200q is another library's lock, or no lock", r.key))
+	}
+	_, err = r.ask(ctx, script.Break(r.key, state.Holders[len(state.Holders)-1].Token, r.bell))
+	return err
+}
+
+// find looks for a name under the prefix and, with Interop, as a bare key.
+func (c *Client) find(ctx context.Context, name string) (*request, State, error) {
+	r, state, err := c.findAs(ctx, name, script.Semaphore)
+	if err == nil && state.Kind == "" && c.interop {
+		return c.findAs(ctx, name, script.Mutex)
+	}
+	return r, state, err
+}
+
+func (c *Client) findAs(ctx context.Context, name string, kind script.Kind) (*request, State, error) {
+	l := newLock(c, name, kind, 1, 0, nil)
+	r, err := l.request(ctx, nil)
+	if err != nil {
+		return nil, State{}, err
+	}
+	state, err := r.inspect(ctx)
+	return r, state, err
+}
+
+func (r *request) inspect(ctx context.Context) (State, error) {
+	state := State{Name: r.name, Key: r.key}
+	reply, err := r.ask(ctx, script.Inspect(r.key))
+	if err != nil {
+		return state, err
+	}
+	snapshot, err := script.ParseSnapshot(reply)
+	if err != nil {
+		return state, r.refuse(ErrConflict, fmt.Errorf("%.200q: %w", r.key, err))
+	}
+	if snapshot.Foreign > 0 {
+		state.Kind, state.Holders = KindForeign, []Entry{{TimeLeft: snapshot.Foreign}}
+	}
+	for i, p := range snapshot.Parties {
+		entry := Entry{
+			Owner: p.Owner, Host: p.Host, PID: p.PID, Label: p.Label, Count: p.Count,
+			Permits: p.Weight, Token: p.Token, Age: p.Age, TimeLeft: p.TimeLeft,
+		}
+		if state.Kind = Kind(snapshot.Kind); state.Kind == KindRWLock {
+			entry.Permits, entry.Reading = 1, p.Weight < p.Limit
+		} else if i == 0 {
+			state.Limit = p.Limit
+		}
+		if p.Token > 0 {
+			state.Holders = append(state.Holders, entry)
+		} else {
+			state.Waiters = append(state.Waiters, entry)
+		}
+	}
+	return state, nil
+}

@@ -1,0 +1,146 @@
+package script
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/guard/guard/internal/wire"
+)
+
+var (
+	inspect   = load("inspect.lua")
+	breakLock = load("break.lua")
+)
+
+// Snapshot is a lock at one moment, without its expired tickets.
+type Snapshot struct {
+	Kind    Kind
+	Foreign time.Duration // the time left, if it is another library's lock
+	Parties []Party       // holders by token, then waiters in order
+}
+
+// Party is an owner that holds or waits, described by its oldest ticket.
+type Party struct {
+	Owner, Host, Label        string
+	PID, Count, Weight, Limit int
+	Token                     int64 // 0 while it waits
+	Age, TimeLeft             time.Duration
+
+	next string
+}
+
+// Inspect returns the call that reads a lock. ParseSnapshot reads its reply.
+func Inspect(key string) wire.Call { return wire.Call{Script: inspect, Keys: 1, Args: []string{key}} }
+
+// Break returns the call that ends the holds whose tokens are at most newest.
+func Break(key string, newest int64, bell string) wire.Call {
+	args := []string{key, decimal(newest)}
+	if bell != "" {
+		args = append(args, bell)
+	}
+	return wire.Call{Script: breakLock, Keys: 1, Args: args, Replicate: true}
+}
+
+// ParseSnapshot reads the reply to Inspect.
+func ParseSnapshot(reply any) (Snapshot, error) {
+	var (
+		ttl, micros int64
+		flat        []any
+	)
+	switch err := scan(reply, &ttl, &micros, &flat); {
+	case err != nil:
+		return Snapshot{}, err
+	case len(flat) == 0 && ttl == -1:
+		return Snapshot{}, errors.New("the key is not a lock")
+	case len(flat) == 0:
+		return Snapshot{Foreign: time.Duration(max(ttl, 0)) * time.Millisecond}, nil
+	}
+	fields := map[string]string{}
+	for pair := range slices.Chunk(flat, 2) {
+		name, _ := pair[0].(string)
+		fields[name], _ = pair[len(pair)-1].(string)
+	}
+	if strings.HasPrefix(fields["~"], "1 lone ") {
+		return parseLone(fields, time.UnixMicro(micros)), nil
+	}
+	return parseFull(fields, time.UnixMicro(micros)), nil
+}
+
+func parseLone(fields map[string]string, now time.Time) Snapshot {
+	header := split(fields["~"], 12)
+	granted := time.Unix(header.number(2), header.number(3)*1000)
+	p := Party{Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
+	p.Age, p.TimeLeft = now.Sub(granted), time.UnixMilli(granted.UnixMilli()+header.number(9)).Sub(now)
+	p.describe(header[10])
+	for field := range fields {
+		if field != "~" {
+			p.Owner = ownerName(field)
+		}
+	}
+	return Snapshot{Kind: Kind(header[6]), Parties: []Party{p}}
+}
+
+func parseFull(fields map[string]string, now time.Time) Snapshot {
+	owners := map[string]*Party{}
+	for field, value := range fields {
+		if id, ok := strings.CutPrefix(field, "~o:"); ok {
+			o := split(value, 8)
+			owners[id] = &Party{Token: o.number(0), Weight: int(o.number(1)), Limit: int(o.number(2)), next: o[5], Owner: ownerName(o[7])}
+		}
+	}
+	for field, value := range fields {
+		t := split(value, 6)
+		p, left, age := owners[t[0]], time.UnixMilli(t.number(1)).Sub(now), now.Sub(time.UnixMilli(t.number(3)))
+		if !strings.HasPrefix(field, "~t:") || p == nil || left <= 0 {
+			continue
+		}
+		if p.Count++; p.Count == 1 || age > p.Age {
+			p.Age = age
+			p.describe(t[4])
+		}
+		p.TimeLeft = max(p.TimeLeft, left)
+	}
+
+	header := split(fields["~"], 12)
+	var parties []Party
+	for _, p := range owners {
+		if p.Token > 0 {
+			p.Age = max(now.Sub(time.UnixMicro(p.Token)), 0) // a token is the time of its grant
+			parties = append(parties, *p)
+		}
+	}
+	slices.SortFunc(parties, func(a, b Party) int { return cmp.Compare(a.Token, b.Token) })
+	for p := owners[header[10]]; p != nil && len(parties) < len(owners); p = owners[p.next] {
+		parties = append(parties, *p)
+	}
+	return Snapshot{Kind: Kind(header[2]), Parties: slices.DeleteFunc(parties, func(p Party) bool { return p.Count == 0 })}
+}
+
+// describe is best effort, as it only feeds displays.
+func (p *Party) describe(about string) {
+	parts := append(strings.Split(about, ","), "", "")
+	p.PID, _ = strconv.Atoi(parts[0])
+	p.Host, _ = url.QueryUnescape(parts[1])
+	p.Label, _ = url.QueryUnescape(parts[2])
+}
+
+func ownerName(field string) string { return strings.TrimPrefix(field, "~") }
+
+// words is a stored record, padded to the length that its reader expects.
+type words []string
+
+func split(record string, n int) words {
+	w := make(words, n)
+	copy(w, strings.SplitN(record, " ", n))
+	return w
+}
+
+func (w words) number(i int) int64 {
+	n, _ := strconv.ParseInt(w[i], 10, 64) // a missing one reads as 0
+	return n
+}

@@ -1,0 +1,148 @@
+package guard
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/ticket"
+)
+
+// flightTable holds a client's parties. Its mutex guards them all.
+type flightTable struct {
+	mu      sync.Mutex
+	parties map[string]*party
+}
+
+// party is the callers of one Flight key on one client. The first represents
+// them in Redis, and the others wait for what it brings back.
+type party struct {
+	table   *flightTable
+	key     string
+	members int
+	trouble error
+	done    chan struct{}
+
+	// Set before done is closed. A member who may have come after the run had
+	// finished must not get its result, and starts over.
+	result    flightResult
+	firstN    int       // this many members may have it,
+	arrivedBy time.Time // and so may those who had come by then
+}
+
+type flightResult struct {
+	script.Record
+	err error // the job's
+	own bool  // this caller ran it
+}
+
+// reading is a fetched result, and the state of the party when it was asked for.
+type reading struct {
+	script.Record
+	members int
+	sent    time.Time
+}
+
+// fly returns a result for r's key, from the party's representative or by being it.
+func (r *request) fly(ctx context.Context, run job) (flightResult, error) {
+	wait := patience{request: r}
+	for {
+		p, position := r.client.flights.join(r.key, r.maxWait == 0)
+		if position == 0 {
+			return r.represent(ctx, p, run)
+		}
+		for !isClosed(p.done) {
+			var reason error
+			if r.backoff != nil {
+				wait.due() // only to see whether the caller's policy stops
+				reason = wait.schedule()
+			}
+			if reason == nil {
+				reason = wait.sleep(ctx, p.done, time.Time{})
+			}
+			if reason != nil && !isClosed(p.done) {
+				return flightResult{}, r.giveUp(reason, p.currentTrouble())
+			}
+		}
+		if position < p.firstN || !p.arrivedBy.IsZero() && !r.began.After(p.arrivedBy) {
+			return p.result, nil
+		}
+	}
+}
+
+// join adds a caller to key's party. One that cannot wait gets a party of its
+// own rather than follow.
+func (t *flightTable) join(key string, cannotWait bool) (p *party, position int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p = t.parties[key]; p == nil || cannotWait {
+		p = &party{table: t, key: key, trouble: ticket.ErrNoAnswer, done: make(chan struct{})}
+	}
+	if t.parties == nil {
+		t.parties = map[string]*party{}
+	}
+	if t.parties[key] == nil {
+		t.parties[key] = p
+	}
+	p.members++
+	return p, p.members - 1
+}
+
+// offer takes a reading for the party's result, if its representative, who
+// came at began and whose first reading is given, may have it.
+func (p *party) offer(first, read reading, began time.Time) (result flightResult, taken bool) {
+	finished := read.sent.Add(-read.Age) // at the earliest
+	switch {
+	case !read.Found:
+		return result, false
+	case read.Kept:
+		p.firstN = read.members
+	case read.Writer != first.Writer:
+		p.firstN = first.members
+	case !finished.After(began):
+		return result, false
+	}
+	p.result, p.arrivedBy = flightResult{Record: read.Record}, finished
+	if read.Failed {
+		p.result.err = &FlightError{Message: read.Data}
+	}
+	return p.result, true
+}
+
+// share gives every member the result of the representative's own run. The
+// party must have been closed before anyone else could see that result.
+func (p *party) share(result flightResult) { p.result, p.firstN = result, math.MaxInt }
+
+// close makes later callers form another party.
+func (p *party) close() {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	if p.table.parties[p.key] == p {
+		delete(p.table.parties, p.key)
+	}
+}
+
+func (p *party) disband() {
+	p.close()
+	close(p.done)
+}
+
+func (p *party) size() int {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	return p.members
+}
+
+func (p *party) noteTrouble(trouble error) {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	p.trouble = trouble
+}
+
+func (p *party) currentTrouble() error {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	return p.trouble
+}

@@ -1,0 +1,234 @@
+package guard_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+const valueKey = key + ":value"
+
+var isStore = regexp.MustCompile(`\r\nguard:\{job\}\r\n\$\d+\r\nguard:\{job\}:value\r\n`).Match
+
+func increment(n *int) error {
+	*n++
+	return nil
+}
+
+func (p *process) counter(opts ...guard.Option) *guard.Value[int] {
+	return guard.NewValue[int](p.Client, name, opts...)
+}
+
+func (e *env) requireCounter(want int) {
+	e.Helper()
+	got, err := e.process().counter().Load(e.ctx)
+	require.NoError(e, err)
+	require.Equal(e, want, got)
+}
+
+func TestValueLosesNoUpdate(t *testing.T) {
+	each(t, func(e *env) {
+		e.requireCounter(0)
+		var group errgroup.Group
+		for range 3 {
+			counter := e.process().counter()
+			for range 15 {
+				group.Go(func() error { return counter.WithLock(guard.WithOwner(e.ctx, "ignored"), increment) })
+			}
+		}
+		require.NoError(e, group.Wait())
+		e.requireCounter(45)
+		assert.EqualValues(e, -1, e.admin.TTL(e.ctx, valueKey).Val())
+		assert.Equal(e, "1", e.admin.HGet(e.ctx, valueKey, "format").Val())
+
+		require.NoError(e, e.process().counter().Delete(e.ctx))
+		e.untilNoKeys()
+	})
+}
+
+func TestValueIsStoredOnlyIfTheCallbackSucceeds(t *testing.T) {
+	each(t, func(e *env) {
+		p, failure := e.process(), errors.New("no")
+		counter := p.counter()
+		assert.Same(e, failure, counter.WithLock(e.ctx, func(n *int) error { *n = 7; return failure }))
+		assert.Panics(e, func() { _ = counter.WithLock(e.ctx, func(n *int) error { *n = 7; panic("boom") }) })
+		require.ErrorIs(e, counter.WithLock(e.ctx, func(*int) error { return counter.Delete(e.ctx) }), guard.ErrDeadlock)
+		e.requireCounter(0)
+
+		ctx, cancel := context.WithCancel(e.ctx)
+		require.NoError(e, counter.WithLock(ctx, func(n *int) error {
+			cancel()
+			return errors.Join(p.Close(), increment(n))
+		}))
+		e.requireCounter(1)
+	})
+}
+
+func TestEvictedHolderCannotStore(t *testing.T) {
+	each(t, func(e *env) {
+		for successors := range 2 {
+			err := e.warm().counter().WithLock(e.ctx, func(n *int) error {
+				*n = 100
+				e.admin.Del(e.ctx, key)
+				if successors > 0 {
+					return e.process().counter().WithLock(e.ctx, increment)
+				}
+				return nil
+			})
+			require.ErrorIs(e, err, guard.ErrLost)
+			e.requireCounter(successors)
+		}
+	})
+}
+
+func TestValueLoadedFromAStaleMasterIsNotStored(t *testing.T) {
+	each(t, func(e *env) {
+		require.ErrorIs(e, e.process().counter().WithLock(e.ctx, func(n *int) error {
+			e.admin.HSet(e.ctx, valueKey, "format", 1, "writer", "other", "data", 41) // what the load should have seen
+			return increment(n)
+		}), guard.ErrLost)
+		e.requireCounter(41)
+	})
+}
+
+func TestValueWithALostReplyIsStoredOnceOrUnknown(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.warm(guard.TTL(ttl))
+		lost := p.net.Trap(redistest.LoseReply, isStore)
+		require.NoError(e, p.counter().WithLock(e.ctx, increment))
+		e.wait(lost.Sprung)
+		e.requireCounter(1)
+
+		err := p.counter().WithLock(e.ctx, func(n *int) error {
+			p.net.Stall(redistest.All)
+			return increment(n)
+		})
+		p.net.Heal()
+		require.ErrorIs(e, err, guard.ErrUnknown)
+		require.NotErrorIs(e, err, guard.ErrLost)
+		assert.False(e, guard.NotRun(err))
+	})
+}
+
+func TestValueIsNotConfirmedWithoutItsReplica(t *testing.T) {
+	e := onRedis(t)
+	_, link := e.replicate()
+	require.ErrorIs(e, e.process().counter(guard.TTL(ttl)).WithLock(e.ctx, func(n *int) error {
+		link.Stall(redistest.All)
+		return increment(n)
+	}), guard.ErrUnknown)
+}
+
+func TestValueIsStoredOverMaxmemory(t *testing.T) {
+	e := onRedis(t)
+	require.NoError(e, e.process().counter().WithLock(e.ctx, func(n *int) error {
+		e.server.Do("config", "set", "maxmemory", "1")
+		return increment(n)
+	}))
+	e.requireCounter(1)
+}
+
+func TestUnreadableValueIsAnErrorAndStaysUntouched(t *testing.T) {
+	each(t, func(e *env) {
+		counter := e.process().counter()
+		for _, stored := range [][]any{
+			{"set", valueKey, "5"},
+			{"hset", valueKey, "format", "2", "data", "5"},
+			{"hset", valueKey, "format", "1", "writer", "other", "data", "5 6"},
+			{"hset", valueKey, "format", "1", "writer", "other", "data", `"text"`},
+		} {
+			e.admin.Del(e.ctx, valueKey)
+			e.admin.Do(e.ctx, stored...)
+			before := e.admin.HGetAll(e.ctx, valueKey).Val()
+			_, err := counter.Load(e.ctx)
+			require.ErrorIs(e, err, guard.ErrConflict)
+			err = counter.WithLock(e.ctx, increment)
+			require.ErrorIs(e, err, guard.ErrConflict)
+			assert.True(e, guard.NotRun(err))
+			assert.Equal(e, before, e.admin.HGetAll(e.ctx, valueKey).Val())
+		}
+		require.NoError(e, counter.Delete(e.ctx))
+		e.requireCounter(0)
+	})
+}
+
+// roundTrip passes value through a Value and a Flight, which must agree.
+func roundTrip[T any](e *env, c *guard.Client, value T, opts ...guard.Option) (T, error) {
+	v := guard.NewValue[T](c, name, opts...)
+	require.NoError(e, v.Delete(e.ctx))
+	storeErr := v.WithLock(e.ctx, func(stored *T) error { *stored = value; return nil })
+	flown, _, err := guard.NewFlight[T](c, name, opts...).Do(e.ctx, "k", func(context.Context) (T, error) { return value, nil })
+	require.Equal(e, fmt.Sprint(storeErr), fmt.Sprint(err))
+	if err == nil {
+		loaded, err := v.Load(e.ctx)
+		require.NoError(e, err)
+		require.Equal(e, flown, loaded)
+	}
+	return flown, err
+}
+
+type gobCodec struct{}
+
+func (gobCodec) Marshal(v any) ([]byte, error) {
+	var data bytes.Buffer
+	err := gob.NewEncoder(&data).Encode(v)
+	return data.Bytes(), err
+}
+
+func (gobCodec) Unmarshal(data []byte, v any) error {
+	return gob.NewDecoder(bytes.NewReader(data)).Decode(v)
+}
+
+func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
+	e := onRedis(t)
+	c := e.process().Client
+	type opaque struct{ secret int }
+	type mixed struct {
+		sync.Mutex
+		ID   int64
+		When time.Time
+		Any  any
+		Text string
+	}
+	second := func(_ any, err error) error { return err }
+	for _, bad := range []struct {
+		cause string
+		err   error
+	}{
+		{"no exported fields", second(roundTrip(e, c, opaque{1}))},
+		{"no exported fields", second(roundTrip(e, c, struct{ Items []*opaque }{}))},
+		{"no exported fields", second(roundTrip[any](e, c, opaque{1}))},
+		{"cannot be encoded", second(roundTrip(e, c, math.NaN()))},
+		{"not UTF-8", second(roundTrip(e, c, "\xff"))},
+		{"does not decode", second(roundTrip(e, c, struct{ Err error }{errors.New("x")}))},
+		{"16 MiB", second(roundTrip(e, c, strings.Repeat("x", 16<<20)))},
+	} {
+		require.ErrorIs(e, bad.err, guard.ErrInvalid, bad.cause)
+		require.ErrorContains(e, bad.err, bad.cause)
+	}
+
+	got, err := roundTrip(e, c, &mixed{ID: math.MaxInt64, Any: int64(math.MaxInt64), Text: "\ufffd" + `\ufffd`})
+	require.NoError(e, err)
+	assert.Equal(e, &mixed{ID: math.MaxInt64, Any: json.Number("9223372036854775807"), Text: "\ufffd" + `\ufffd`}, got)
+	require.NoError(e, second(roundTrip(e, c, struct{}{})))
+	binary := strings.Repeat("\x00\xff", 4<<20)
+	text, err := roundTrip(e, c, binary, guard.Encoding(gobCodec{}))
+	require.NoError(e, err)
+	assert.Zero(e, strings.Compare(binary, text))
+}

@@ -1,0 +1,86 @@
+package guard_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/guard/guard"
+)
+
+func (p *process) locks(names ...string) lockFunc {
+	return func(ctx context.Context, fn func(context.Context, int) error, opts ...guard.Option) error {
+		return p.WithLocks(ctx, names, func(ctx context.Context) error { return fn(ctx, 0) }, opts...)
+	}
+}
+
+func TestOppositeOrdersDoNotDeadlockAndEachNameHasAToken(t *testing.T) {
+	each(t, func(e *env) {
+		var group errgroup.Group
+		for _, names := range [][]string{{"a", "b", "a"}, {"b", "a"}} {
+			p, given := e.process(), slices.Clone(names)
+			for range 10 {
+				group.Go(func() error {
+					return p.WithLocks(e.ctx, names, func(ctx context.Context) error {
+						assert.Equal(e, given, names)
+						for _, name := range names {
+							_, ok := guard.Token(ctx, name)
+							assert.True(e, ok)
+						}
+						return guard.New(p.Client, "a", 0).WithLock(ctx, nothing, guard.NoWait())
+					})
+				})
+			}
+		}
+		require.NoError(e, group.Wait())
+		e.untilNoKeys()
+	})
+}
+
+func TestLosingAnyLockCancelsTheCallback(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.process()
+		for _, lost := range []string{"a", "b"} {
+			holder := e.start(p.locks("a", "b")).inside()
+			require.NoError(e, p.Break(e.ctx, lost))
+			e.wait(holder.ctx.Done())
+			require.ErrorIs(e, context.Cause(holder.ctx), guard.ErrLost)
+			require.ErrorContains(e, holder.finish(), `"`+lost+`": lock lost`)
+		}
+	})
+}
+
+func TestFailureMidwayFreesTheRestAndMaxWaitCoversAll(t *testing.T) {
+	simulated(t, func(e *env) {
+		first := e.start(e.process().locks("a")).inside()
+		e.lock(e.process())
+		time.AfterFunc(600*time.Millisecond, first.leave)
+
+		began := time.Now()
+		err := e.start(e.process().locks("a", name), guard.MaxWait(time.Second), guard.MinHold(time.Hour)).finish()
+		require.ErrorIs(e, err, guard.ErrBusy)
+		assert.True(e, guard.NotRun(err))
+		e.tookAtMost(time.Second, began)
+		e.start(e.process().locks("a"), guard.NoWait()).inside()
+	})
+}
+
+func TestLockLostWhileWaitingForAnotherIsTakenAgain(t *testing.T) {
+	each(t, func(e *env) {
+		blocker, p := e.lock(e.process()), e.warm(guard.TTL(ttl))
+		waiter := e.start(p.locks("a", name))
+		e.untilTickets(2)
+		require.NoError(e, p.Break(e.ctx, "a"))
+		thief := e.start(e.process().locks("a")).inside()
+		time.Sleep(ttl)
+		require.NoError(e, blocker.Unlock())
+		waiter.outside()
+		require.NoError(e, thief.finish())
+		require.NoError(e, waiter.inside().finish())
+	})
+}
