@@ -1,0 +1,207 @@
+//go:build unix
+
+package chaos
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard/internal/redistest"
+)
+
+// fleet is the worker processes of one test, and everything that they report.
+type fleet struct {
+	t *testing.T
+	config
+	workers []*process
+
+	mu        sync.Mutex
+	history   map[lock][]*hold
+	lastEntry map[lock]time.Duration
+	pause     time.Duration // the longest that a fast lock went without an entry
+	answers   []event
+}
+
+// process is a running worker. The fleet's mutex guards its fields.
+type process struct {
+	*fate
+	fleet     *fleet
+	cmd       *exec.Cmd
+	stdin     io.Writer
+	obeyed    chan struct{}
+	drained   chan struct{}
+	open      map[int64]*hold
+	lastEntry time.Duration
+}
+
+func newFleet(t *testing.T, c config, size int) *fleet {
+	f := &fleet{t: t, config: c, history: map[lock][]*hold{}, lastEntry: map[lock]time.Duration{}}
+	t.Cleanup(f.stop)
+	for range size {
+		f.workers = append(f.workers, f.spawn())
+	}
+	return f
+}
+
+func (f *fleet) spawn() *process {
+	f.Seed++
+	settings, err := json.Marshal(f.config)
+	require.NoError(f.t, err)
+	p := &process{
+		fate: &fate{killedAt: forever}, fleet: f, cmd: exec.Command(os.Args[0], "-test.run=^TestWorker$"),
+		obeyed: make(chan struct{}, 1), drained: make(chan struct{}), open: map[int64]*hold{},
+	}
+	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), workerEnv+"="+string(settings), "GORACE=halt_on_error=1"), os.Stderr
+	redistest.DieWithParent(p.cmd)
+	p.stdin, err = p.cmd.StdinPipe()
+	require.NoError(f.t, err)
+	stdout, err := p.cmd.StdoutPipe()
+	require.NoError(f.t, err)
+	require.NoError(f.t, p.cmd.Start())
+	go p.read(stdout)
+	p.awaitObedience()
+	return p
+}
+
+func (p *process) read(stdout io.Reader) {
+	defer close(p.drained)
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		var e event
+		if err := json.Unmarshal(lines.Bytes(), &e); err != nil {
+			p.fleet.t.Errorf("a worker said: %s", lines.Bytes())
+			continue
+		}
+		p.record(e)
+	}
+}
+
+func (p *process) record(e event) {
+	f := p.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if e.Failure != "" {
+		f.t.Errorf("a call failed: %s", e.Failure)
+		return
+	}
+	switch h := p.open[e.Hold]; e.Step {
+	case obeyed:
+		p.obeyed <- struct{}{}
+	case answered:
+		f.answers = append(f.answers, e)
+	case enter:
+		h = &hold{weight: e.Weight, token: e.Token, from: e.At, to: forever, returnedAt: forever, process: p.fate}
+		if e.Dead {
+			h.to = h.from
+		}
+		if last := f.lastEntry[e.Lock]; e.Lock.Pace == "fast" && last > 0 {
+			f.pause = max(f.pause, e.At-last)
+		}
+		p.open[e.Hold], f.history[e.Lock] = h, append(f.history[e.Lock], h)
+		p.lastEntry, f.lastEntry[e.Lock] = e.At, max(e.At, f.lastEntry[e.Lock])
+	case cancel, exit:
+		h.to = min(h.to, e.At)
+	case returned:
+		h.returnedAt, h.lost, h.unknown = e.At, e.Lost, e.Unknown
+		delete(p.open, e.Hold)
+	}
+}
+
+func (p *process) tell(command string) {
+	_, err := fmt.Fprintln(p.stdin, command)
+	require.NoError(p.fleet.t, err)
+	p.awaitObedience()
+}
+
+func (p *process) awaitObedience() {
+	select {
+	case <-p.obeyed:
+	case <-p.drained:
+		p.fleet.t.Fatal("a worker has exited")
+	case <-time.After(redistest.Patience):
+		p.fleet.t.Fatal("a worker does not answer")
+	}
+}
+
+func (p *process) kill() {
+	p.fleet.locked(func() { p.killedAt = min(p.killedAt, now()) })
+	_ = p.cmd.Process.Kill() // it may have been killed before
+	<-p.drained
+	_ = p.cmd.Wait()
+}
+
+func (p *process) freeze(d time.Duration) {
+	from := now()
+	require.NoError(p.fleet.t, p.cmd.Process.Signal(syscall.SIGSTOP))
+	time.Sleep(d)
+	require.NoError(p.fleet.t, p.cmd.Process.Signal(syscall.SIGCONT))
+	p.fleet.locked(func() { p.freezes = append(p.freezes, [2]time.Duration{from, now()}) })
+}
+
+func (f *fleet) tell(command string) {
+	for _, p := range f.workers {
+		p.tell(command)
+	}
+}
+
+func (f *fleet) stop() {
+	for _, p := range f.workers {
+		p.kill()
+	}
+}
+
+func (f *fleet) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+func (f *fleet) until(what string, done func() bool) {
+	f.t.Helper()
+	redistest.Eventually(f.t, what, func() (ok bool) {
+		f.locked(func() { ok = done() })
+		return ok
+	})
+}
+
+// awaitProgress waits until every lock has been entered again, and every worker
+// has entered one. It returns the longest pause since it was last called.
+func (f *fleet) awaitProgress() (pause time.Duration) {
+	f.t.Helper()
+	since := now()
+	for _, l := range f.locks() {
+		f.until(l.name()+" is entered", func() bool { return f.lastEntry[l] > since })
+	}
+	for _, p := range f.workers {
+		f.until("every worker enters a lock", func() bool { return p.lastEntry > since })
+	}
+	f.locked(func() { pause, f.pause = f.pause, 0 })
+	return pause
+}
+
+func (f *fleet) holds() (n int) {
+	f.locked(func() {
+		for _, holds := range f.history {
+			n += len(holds)
+		}
+	})
+	return n
+}
+
+// violations stops the fleet, and checks its history.
+func (f *fleet) violations() (found []string) {
+	f.stop()
+	for l, holds := range f.history {
+		found = append(found, violations(l, holds)...)
+	}
+	return found[:min(len(found), 10)]
+}
