@@ -202,7 +202,7 @@ func (t *Ticket) apply(news script.Answer, now time.Time) {
 // trusted applies the rule. The wall clock has a say because the monotonic
 // one stands still while the machine is suspended.
 func (t *Ticket) trusted(now time.Time) bool {
-	lease := t.TTL - margin(t.TTL)
+	lease := t.TTL - Margin(t.TTL)
 	return now.Sub(t.confirmed) < lease && now.Round(0).Sub(t.confirmed.Round(0)) < lease
 }
 

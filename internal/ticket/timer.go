@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// margin is how long before Redis can expire a lease its holder is told.
-func margin(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.Second) }
+// Margin is how long before Redis can expire a lease its holder is told.
+func Margin(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.Second) }
 
 // silence is how long a request may be out before that counts as trouble.
 func silence(ttl time.Duration) time.Duration { return min(ttl/3, 250*time.Millisecond) }
@@ -40,7 +40,7 @@ func (t *Ticket) arm(now time.Time) {
 			at = Sooner(at, t.nextRenewal())
 		}
 	case Granted:
-		at = Sooner(t.nextRenewal(), t.confirmed.Add(t.TTL-margin(t.TTL)))
+		at = Sooner(t.nextRenewal(), t.confirmed.Add(t.TTL-Margin(t.TTL)))
 	case releasing:
 		at = t.release.next()
 	case Ended, released:

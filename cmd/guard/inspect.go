@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/guard/guard"
+)
+
+func newList(server *connection) *cobra.Command {
+	ls := &cobra.Command{Use: "ls", Short: "List the locks that are held or awaited", Args: cobra.NoArgs,
+		Example: "  guard ls --json | jq -r '.[].name'"}
+	asJSON := ls.Flags().Bool("json", false, "print JSON")
+	ls.RunE = func(cmd *cobra.Command, _ []string) error {
+		return server.use(func(client *guard.Client) error {
+			var states []guard.State
+			for state, err := range client.List(cmd.Context()) {
+				if err != nil {
+					return err
+				}
+				states = append(states, state)
+			}
+			slices.SortFunc(states, func(a, b guard.State) int {
+				return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.FlightKey, b.FlightKey))
+			})
+			locks, rows := []lockJSON{}, [][]string{{"NAME", "KIND", "HOLDERS", "WAITERS", "AGE", "HELD BY"}}
+			for _, s := range states {
+				row := []string{printable(s.Name), kind(s), strconv.Itoa(len(s.Holders)), strconv.Itoa(len(s.Waiters)), "", ""}
+				if s.FlightKey != "" {
+					row[0] += " " + strconv.Quote(s.FlightKey)
+				}
+				if len(s.Holders) > 0 {
+					row[4], row[5] = brief(s.Holders[0].Age), describeHolders(s)
+				}
+				locks, rows = append(locks, toJSON(s)), append(rows, row)
+			}
+			if *asJSON {
+				return printJSON(locks)
+			}
+			printTable(rows)
+			return nil
+		})
+	}
+	return ls
+}
+
+func newShow(server *connection) *cobra.Command {
+	show := &cobra.Command{Use: "show NAME", Short: "Show a lock's holders and waiters", Args: cobra.ExactArgs(1),
+		Example: "  guard show migrate"}
+	asJSON := show.Flags().Bool("json", false, "print JSON")
+	show.RunE = func(cmd *cobra.Command, args []string) error {
+		return server.use(func(client *guard.Client) error {
+			state, err := client.Inspect(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				return printJSON(toJSON(state))
+			}
+			fmt.Printf("%s: %s\n", printable(state.Name), kind(state))
+			printEntries(state, slices.Concat(state.Holders, state.Waiters))
+			return nil
+		})
+	}
+	return show
+}
+
+func newBreak(server *connection) *cobra.Command {
+	breakLock := &cobra.Command{Use: "break NAME", Short: "End a lock's current holds, and hand it to the next waiter",
+		Args: cobra.ExactArgs(1), Example: "  guard break migrate"}
+	asJSON := breakLock.Flags().Bool("json", false, "print the lock as it was, as JSON")
+	breakLock.RunE = func(cmd *cobra.Command, args []string) error {
+		return server.use(func(client *guard.Client) error {
+			state, err := client.Inspect(cmd.Context(), args[0])
+			if err == nil && len(state.Holders) > 0 {
+				err = client.Break(cmd.Context(), args[0])
+			}
+			switch {
+			case err != nil:
+				return err
+			case *asJSON:
+				return printJSON(toJSON(state))
+			case len(state.Holders) == 0:
+				fmt.Printf("%s: nobody holds it\n", printable(state.Name))
+			default:
+				fmt.Printf("%s: broken; it was held by %s\n", printable(state.Name), describeHolders(state))
+			}
+			return nil
+		})
+	}
+	return breakLock
+}
+
+func kind(state guard.State) string {
+	if state.Kind == guard.KindSemaphore {
+		return fmt.Sprintf("%s(%d)", state.Kind, state.Limit)
+	}
+	return printable(cmp.Or(string(state.Kind), "free"))
+}
+
+func printEntries(state guard.State, entries []guard.Entry) {
+	rows := [][]string{{"STATE", "OWNER", "HOST", "PID", "COUNT", "PERMITS", "TOKEN", "AGE", "LEFT", "LABEL"}}
+	for i, e := range entries {
+		status, token := "holds", strconv.FormatInt(e.Token, 10)
+		if i >= len(state.Holders) {
+			status, token = "waits", ""
+		}
+		if e.Reading {
+			status += " (read)"
+		}
+		rows = append(rows, []string{status, printable(e.Owner), printable(e.Host), strconv.Itoa(e.PID),
+			strconv.Itoa(e.Count), strconv.Itoa(e.Permits), token, brief(e.Age), brief(e.TimeLeft), printable(e.Label)})
+	}
+	if len(entries) > 0 {
+		printTable(rows)
+	}
+}
