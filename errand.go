@@ -12,9 +12,6 @@ import (
 	"github.com/guard/guard/internal/wire"
 )
 
-// How soon a call that has no answer yet starts to follow its backoff.
-const answerExpectedWithin = 250 * time.Millisecond
-
 // ask runs a script that is safe to repeat, riding out an outage as a wait does.
 func (r *request) ask(ctx context.Context, call wire.Call) (any, error) {
 	if !r.client.beginCall() {
@@ -29,7 +26,7 @@ func (r *request) ask(ctx context.Context, call wire.Call) (any, error) {
 	p, errand := patience{request: r}, r.client.engine.Errand(call, r.ttl)
 	for until := time.Now().Add(answerExpectedWithin); ; until = (time.Time{}) {
 		reason := p.sleep(ctx, errand.Wake, until)
-		reply, trouble := errand.Result()
+		reply, _, trouble := errand.Result()
 		if r.noteTrouble(trouble); trouble == nil {
 			return reply, nil
 		}
@@ -97,14 +94,14 @@ func (h *hold) commit(call wire.Call) (inDoubt bool, failure error) {
 		case <-retry.C:
 			due = true
 		}
-		reply, trouble := errand.Result()
+		reply, inDoubt, trouble := errand.Result()
 		switch loss := h.ended(); {
 		case script.Done(reply):
 			return false, nil
 		case trouble == nil:
-			return errand.InDoubt(), ticket.ErrGone
+			return inDoubt, ticket.ErrGone
 		case loss != nil || wire.Final(trouble) || time.Since(began) > h.ttl:
-			return errand.InDoubt(), cmp.Or(loss, trouble)
+			return inDoubt, cmp.Or(loss, trouble)
 		case due:
 			errand.Retry()
 		}

@@ -22,7 +22,7 @@ import (
 // while the master still lists it.
 func (e *env) replicate() (*redistest.Server, *redistest.Proxy) {
 	link := redistest.NewProxy(e, e.server.Addr)
-	replica := redistest.Start(e, "--replicaof", "127.0.0.1", strings.TrimPrefix(link.Addr, "127.0.0.1:"))
+	replica := redistest.Start(e, "--replicaof", "127.0.0.1", link.Port())
 	redistest.AwaitReplication(e, e.server)
 	return replica, link
 }

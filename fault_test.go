@@ -306,6 +306,17 @@ func TestCancelledWaitReturnsWhileRedisHangs(t *testing.T) {
 	})
 }
 
+func TestApplicationThatFillsItsPoolDoesNotStarveTheLock(t *testing.T) {
+	e := onRedis(t)
+	rdb, _ := e.connect(func(o *redis.Options) { o.PoolSize = 1 })
+	go rdb.BLPop(e.ctx, 0, "never")
+	e.until("the pool is taken", func() bool { return e.server.Says("blocked_clients:1") })
+	require.NoError(e, e.processOn(rdb).guard(guard.TTL(ttl)).WithLock(e.ctx, func(int) error {
+		time.Sleep(2 * ttl)
+		return nil
+	}))
+}
+
 func TestScriptFlushMidHold(t *testing.T) {
 	each(t, func(e *env) {
 		require.NoError(e, e.warm().guard(guard.TTL(ttl)).WithLock(e.ctx, func(int) error {

@@ -117,30 +117,25 @@ type job func(context.Context) (data string, err error)
 func (r *request) represent(ctx context.Context, p *party, run job) (flightResult, error) {
 	defer p.disband()
 	r.troubled = p.noteTrouble
-	var first reading
-	for n := 0; ; n++ {
+	first, err := p.read(ctx, r)
+	result, found := p.offer(first, first, r.began)
+	for err == nil && !found {
 		var h *hold
-		var err error
-		read := reading{members: p.size(), sent: time.Now()}
-		if n == 0 {
-			read.Record, err = r.fetch(ctx, r.resultKey())
-			first = read
-		} else if h, err = r.acquire(ctx); err == nil || errors.Is(err, errDismissed) {
-			read = reading{members: p.size(), sent: time.Now()}
-			read.Record, err = r.afterWait().fetch(ctx, r.resultKey())
+		if h, err = r.acquire(ctx); err != nil && !errors.Is(err, errDismissed) {
+			break
 		}
-
-		result, found := p.offer(first, read, r.began)
-		if h != nil && err == nil && !found && h.ended() == nil {
+		var read reading
+		read, err = p.read(ctx, r.afterWait())
+		result, found = p.offer(first, read, r.began)
+		if h == nil {
+			continue
+		}
+		if err == nil && !found && h.ended() == nil {
 			return h.lead(ctx, p, run)
 		}
-		if h != nil {
-			h.end()
-		}
-		if err != nil || found {
-			return result, err
-		}
+		h.end()
 	}
+	return result, err
 }
 
 // lead runs the job, and delivers its result.
@@ -164,6 +159,9 @@ func (h *hold) lead(ctx context.Context, p *party, run job) (flightResult, error
 		result.Data = result.Data[:min(len(result.Data), maxErrorText)]
 	}
 
+	// By then this call has returned, so whoever comes later is late, however
+	// long the delivery takes. A token is the time of its grant on the Redis clock.
+	result.At = h.grant.Token + (time.Since(h.entered) + deliveryPatience).Microseconds()
 	p.close()
 	delivering = true
 	refusal := make(chan error, 1)

@@ -160,6 +160,40 @@ func TestCallerWhoJoinsAPartyAfterTheRunEndedDoesNotGetItsResult(t *testing.T) {
 	})
 }
 
+func TestCrowdSharesTheReadsOfAKeptResult(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm(guard.KeepFor(time.Hour))
+		e.fly(p.flight()).end(answer)
+		p.net.Delay(time.Millisecond)
+		began := time.Now()
+		var group errgroup.Group
+		for range 200 {
+			group.Go(func() error {
+				_, _, err := p.flight().Do(e.ctx, "k", answer)
+				return err
+			})
+		}
+		require.NoError(e, group.Wait())
+		e.tookAtMost(10*time.Millisecond, began)
+	})
+}
+
+func TestFollowersWhoTimeOutTogetherAreAllBusy(t *testing.T) {
+	simulated(t, func(e *env) {
+		e.lead(e.process().flight())
+		p := e.warm()
+		p.net.Delay(time.Millisecond)
+		var group sync.WaitGroup
+		for i := range time.Duration(50) {
+			group.Go(func() {
+				_, _, err := p.flight().Do(e.ctx, "k", answer, guard.MaxWait(time.Second+i*100*time.Microsecond))
+				assert.ErrorIs(e, err, guard.ErrBusy)
+			})
+		}
+		group.Wait()
+	})
+}
+
 func TestForgetLetsTheRunFinishButNotBeKept(t *testing.T) {
 	each(t, func(e *env) {
 		keeping := e.process().flight(guard.KeepFor(time.Hour))
@@ -269,8 +303,11 @@ func TestLeaderReturnsItsResultDuringAnOutageAndDeliversLater(t *testing.T) {
 		began := time.Now()
 		leader.end(returning(1)).requireResult(1, false)
 		e.tookAtMost(time.Second, began)
+		time.Sleep(time.Millisecond)
+		late := e.follow(e.process().flight())
 		p.net.Heal()
 		follower.requireResult(1, true)
+		late.end(returning(2)).requireResult(2, false)
 	})
 }
 

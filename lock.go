@@ -57,6 +57,7 @@ type request struct {
 	owner    script.Owner // zero unless the context names one
 	began    time.Time
 	troubled func(error) // if not nil, is told how Redis is answering
+	seenBusy time.Time   // when a wait that this one continues last found the lock held
 	leased   bool        // the hold has no callback, so a loss frees its seat
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/script"
@@ -12,8 +13,9 @@ import (
 
 // flightTable holds a client's parties. Its mutex guards them all.
 type flightTable struct {
-	mu      sync.Mutex
-	parties map[string]*party
+	mu       sync.Mutex
+	parties  map[string]*party
+	arrivals atomic.Uint64 // numbers the calls
 }
 
 // party is the callers of one Flight key on one client. The first represents
@@ -21,14 +23,13 @@ type flightTable struct {
 type party struct {
 	table   *flightTable
 	key     string
-	members int
 	trouble error
 	done    chan struct{}
 
 	// Set before done is closed. A member who may have come after the run had
 	// finished must not get its result, and starts over.
 	result    flightResult
-	firstN    int       // this many members may have it,
+	upTo      uint64    // calls up to this number may have it,
 	arrivedBy time.Time // and so may those who had come by then
 }
 
@@ -38,19 +39,19 @@ type flightResult struct {
 	own bool  // this caller ran it
 }
 
-// reading is a fetched result, and the state of the party when it was asked for.
+// reading is a fetched result, and which calls had come when it was asked for.
 type reading struct {
 	script.Record
-	members int
-	sent    time.Time
+	arrivals uint64
+	sent     time.Time
 }
 
 // fly returns a result for r's key, from the party's representative or by being it.
 func (r *request) fly(ctx context.Context, run job) (flightResult, error) {
-	wait := patience{request: r}
+	wait, arrival := patience{request: r}, r.client.flights.arrivals.Add(1)
 	for {
-		p, position := r.client.flights.join(r.key, r.maxWait == 0)
-		if position == 0 {
+		p, represents := r.client.flights.join(r.key, r.maxWait == 0)
+		if represents {
 			return r.represent(ctx, p, run)
 		}
 		for !isClosed(p.done) {
@@ -66,41 +67,47 @@ func (r *request) fly(ctx context.Context, run job) (flightResult, error) {
 				return flightResult{}, r.giveUp(reason, p.currentTrouble())
 			}
 		}
-		if position < p.firstN || !p.arrivedBy.IsZero() && !r.began.After(p.arrivedBy) {
+		if arrival <= p.upTo || !p.arrivedBy.IsZero() && !r.began.After(p.arrivedBy) {
 			return p.result, nil
+		}
+		if p.currentTrouble() == nil {
+			r.seenBusy = time.Now()
+		}
+		if reason := wait.over(ctx); reason != nil {
+			return flightResult{}, r.giveUp(reason, p.currentTrouble())
 		}
 	}
 }
 
 // join adds a caller to key's party. One that cannot wait gets a party of its
 // own rather than follow.
-func (t *flightTable) join(key string, cannotWait bool) (p *party, position int) {
+func (t *flightTable) join(key string, cannotWait bool) (p *party, represents bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p = t.parties[key]; p == nil || cannotWait {
-		p = &party{table: t, key: key, trouble: ticket.ErrNoAnswer, done: make(chan struct{})}
+	if p = t.parties[key]; p != nil && !cannotWait {
+		return p, false
 	}
+	p = &party{table: t, key: key, trouble: ticket.ErrNoAnswer, done: make(chan struct{})}
 	if t.parties == nil {
 		t.parties = map[string]*party{}
 	}
 	if t.parties[key] == nil {
 		t.parties[key] = p
 	}
-	p.members++
-	return p, p.members - 1
+	return p, true
 }
 
 // offer takes a reading for the party's result, if its representative, who
 // came at began and whose first reading is given, may have it.
 func (p *party) offer(first, read reading, began time.Time) (result flightResult, taken bool) {
-	finished := read.sent.Add(-read.Age) // at the earliest
+	finished := read.sent.Add(-time.Duration(read.Now-read.At) * time.Microsecond) // at the earliest
 	switch {
 	case !read.Found:
 		return result, false
 	case read.Kept:
-		p.firstN = read.members
-	case read.Writer != first.Writer:
-		p.firstN = first.members
+		p.upTo = read.arrivals
+	case read.Writer != first.Writer && read.At >= first.Now:
+		p.upTo = first.arrivals
 	case !finished.After(began):
 		return result, false
 	}
@@ -113,7 +120,7 @@ func (p *party) offer(first, read reading, began time.Time) (result flightResult
 
 // share gives every member the result of the representative's own run. The
 // party must have been closed before anyone else could see that result.
-func (p *party) share(result flightResult) { p.result, p.firstN = result, math.MaxInt }
+func (p *party) share(result flightResult) { p.result, p.upTo = result, math.MaxUint64 }
 
 // close makes later callers form another party.
 func (p *party) close() {
@@ -129,10 +136,11 @@ func (p *party) disband() {
 	close(p.done)
 }
 
-func (p *party) size() int {
-	p.table.mu.Lock()
-	defer p.table.mu.Unlock()
-	return p.members
+// read fetches the result on the party's behalf.
+func (p *party) read(ctx context.Context, r *request) (read reading, err error) {
+	read.arrivals, read.sent = p.table.arrivals.Load(), time.Now()
+	read.Record, err = r.fetch(ctx, r.resultKey())
+	return read, err
 }
 
 func (p *party) noteTrouble(trouble error) {

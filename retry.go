@@ -11,12 +11,16 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
 // How long Redis gets to answer a single try, or a Client that it has never
 // answered and whose address may be wrong.
 const firstAnswerWithin = 2 * time.Second
+
+// Until a request has been out this long, its silence says nothing about Redis.
+const answerExpectedWithin = 250 * time.Millisecond
 
 var (
 	errMaxWait        = errors.New("the wait ran out")
@@ -98,9 +102,9 @@ func (p *patience) over(ctx context.Context) error {
 
 // sleep returns on a signal, at until (if not zero) or when a retry is due. Its
 // error says why the wait has ended.
-func (p *patience) sleep(ctx context.Context, wake <-chan struct{}, until time.Time) error {
+func (p *patience) sleep(ctx context.Context, signal <-chan struct{}, until time.Time) error {
 	var alarm <-chan time.Time
-	if until = ticket.Sooner(ticket.Sooner(until, p.retryAt), p.deadline()); !until.IsZero() {
+	if until = wake.Sooner(wake.Sooner(until, p.retryAt), p.deadline()); !until.IsZero() {
 		if p.timer == nil {
 			p.timer = time.NewTimer(time.Until(until))
 		} else {
@@ -110,7 +114,7 @@ func (p *patience) sleep(ctx context.Context, wake <-chan struct{}, until time.T
 		alarm = p.timer.C
 	}
 	select {
-	case <-wake:
+	case <-signal:
 	case <-alarm:
 	case <-p.interrupt:
 	case <-ctx.Done():
@@ -124,6 +128,9 @@ func (p *patience) sleep(ctx context.Context, wake <-chan struct{}, until time.T
 func (r *request) giveUp(reason, trouble error) error {
 	if _, complete := errors.AsType[*Error](reason); complete {
 		return reason
+	}
+	if errors.Is(trouble, ticket.ErrNoAnswer) && time.Since(r.seenBusy) < answerExpectedWithin {
+		trouble = nil
 	}
 	cause := cmp.Or(trouble, reason)
 	if trouble != nil && reason != nil {

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -135,6 +137,24 @@ func TestValueIsNotConfirmedWithoutItsReplica(t *testing.T) {
 	}), guard.ErrUnknown)
 }
 
+func TestLoadLeavesADemotedMaster(t *testing.T) {
+	e := onRedis(t)
+	var target atomic.Pointer[redistest.Server]
+	target.Store(e.server)
+	counter, promoted := e.byName(&target).counter(), redistest.Start(e)
+	_, err := counter.Load(e.ctx)
+	require.NoError(e, err)
+
+	promoted.Do("hset", valueKey, "format", 1, "writer", "other", "data", 2)
+	unreachable := redistest.NewProxy(e, promoted.Addr)
+	unreachable.Down()
+	e.server.Do("replicaof", "127.0.0.1", unreachable.Port())
+	target.Store(promoted)
+	got, err := counter.Load(e.ctx)
+	require.NoError(e, err)
+	assert.Equal(e, 2, got)
+}
+
 func TestValueIsStoredOverMaxmemory(t *testing.T) {
 	e := onRedis(t)
 	require.NoError(e, e.process().counter().WithLock(e.ctx, func(n *int) error {
@@ -195,6 +215,10 @@ func (gobCodec) Unmarshal(data []byte, v any) error {
 	return gob.NewDecoder(bytes.NewReader(data)).Decode(v)
 }
 
+type writeOnly struct{ n int }
+
+func (w writeOnly) MarshalJSON() ([]byte, error) { return json.Marshal(map[string]int{"n": w.n}) }
+
 func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
 	e := onRedis(t)
 	c := e.process().Client
@@ -214,9 +238,13 @@ func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
 		{"no exported fields", second(roundTrip(e, c, opaque{1}))},
 		{"no exported fields", second(roundTrip(e, c, struct{ Items []*opaque }{}))},
 		{"no exported fields", second(roundTrip[any](e, c, opaque{1}))},
+		{"no exported fields", second(roundTrip(e, c, map[string]any{"failure": errors.New("x")}))},
+		{"no exported fields", second(roundTrip(e, c, map[string]big.Int{"n": *big.NewInt(1)}))},
+		{"no exported fields", second(roundTrip(e, c, writeOnly{1}))},
+		{"not UTF-8", second(roundTrip(e, c, map[string]int{"\xff": 1}))},
 		{"cannot be encoded", second(roundTrip(e, c, math.NaN()))},
 		{"not UTF-8", second(roundTrip(e, c, "\xff"))},
-		{"does not decode", second(roundTrip(e, c, struct{ Err error }{errors.New("x")}))},
+		{"does not decode", second(roundTrip(e, c, struct{ Text fmt.Stringer }{time.Second}))},
 		{"16 MiB", second(roundTrip(e, c, strings.Repeat("x", 16<<20)))},
 	} {
 		require.ErrorIs(e, bad.err, guard.ErrInvalid, bad.cause)
@@ -227,6 +255,8 @@ func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
 	require.NoError(e, err)
 	assert.Equal(e, &mixed{ID: math.MaxInt64, Any: json.Number("9223372036854775807"), Text: "\ufffd" + `\ufffd`}, got)
 	require.NoError(e, second(roundTrip(e, c, struct{}{})))
+	require.NoError(e, second(roundTrip(e, c, json.RawMessage(`"\ufffd"`))))
+	require.NoError(e, second(roundTrip(e, c, map[string]*big.Int{"n": big.NewInt(1)})))
 	binary := strings.Repeat("\x00\xff", 4<<20)
 	text, err := roundTrip(e, c, binary, guard.Encoding(gobCodec{}))
 	require.NoError(e, err)

@@ -225,7 +225,7 @@ func (w *waiter) onEnded(status ticket.Status) error {
 		w.pausing = true
 		wake.Signal(w.place.Wake) // the bell may have rung while the request was out
 		err := w.keepWaiting()
-		w.retryAt = ticket.Sooner(w.retryAt, status.Due)
+		w.retryAt = wake.Sooner(w.retryAt, status.Due)
 		return err
 	default: // granted, but too late or without replicas
 		w.report(status.Err)
@@ -243,7 +243,7 @@ func (w *waiter) keepWaiting() error {
 		return w.giveUp(nil, w.trouble)
 	}
 	if warnAt := w.began.Add(w.ttl); time.Now().Before(warnAt) {
-		w.wakeAt = ticket.Sooner(w.wakeAt, warnAt)
+		w.wakeAt = wake.Sooner(w.wakeAt, warnAt)
 	} else if w.place.ShouldWarn() {
 		w.client.warn("a call has waited a whole TTL behind a holder in this process; "+
 			"if that holder is waiting for the call, pass it a context from guard.Share", slog.String("name", w.name))

@@ -24,12 +24,11 @@ type server struct {
 	opts  []guard.ClientOption
 	front *redistest.Proxy // carries every client's connections
 
-	// These bypass every fault.
-	admin     *redis.Client
-	inspector *guard.Client
+	admin *redis.Client // bypasses every fault
 
-	mu       sync.Mutex
-	cleanups []func()
+	mu         sync.Mutex
+	cleanups   []func()
+	inspectors []*guard.Client // on admin; one for each Client, whose prefix may be its own
 }
 
 func newServer(t testing.TB, opts []guard.ClientOption) *server {
@@ -42,8 +41,6 @@ func newServer(t testing.TB, opts []guard.ClientOption) *server {
 	s.Cleanup(memory.Close)
 	s.front = redistest.NewMemoryProxy(s, memory.Dial)
 	s.admin = s.connect(redistest.NewMemoryProxy(s, memory.Dial))
-	s.inspector = guard.NewClient(s.admin, s.opts...)
-	s.Cleanup(func() { _ = s.inspector.Close() })
 	return s
 }
 
@@ -66,11 +63,16 @@ func (s *server) close() {
 
 func (s *server) newClient(t testing.TB, opts []guard.ClientOption) *guard.Client {
 	network := redistest.NewMemoryProxy(s, s.front.Connect)
-	c := guard.NewClient(s.connect(network), slices.Concat(s.opts, opts)...)
+	opts = slices.Concat(s.opts, opts)
+	c, inspector := guard.NewClient(s.connect(network), opts...), guard.NewClient(s.admin, opts...)
+	s.mu.Lock()
+	s.inspectors = append(s.inspectors, inspector)
+	s.mu.Unlock()
 	processes.Store(c, &process{s, network})
 	t.Cleanup(func() { _ = c.Close() })
 	s.Cleanup(func() {
 		processes.Delete(c)
+		_ = inspector.Close()
 		network.Heal()
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
@@ -106,16 +108,23 @@ func (s *server) connect(network *redistest.Proxy) *redis.Client {
 // reach a Flight's keys.
 func (s *server) breakLocks(t testing.TB, chosen func(name string) bool) (held bool) {
 	t.Helper()
-	ctx := context.Background()
-	for state, err := range s.inspector.List(ctx) {
-		if err == nil && len(state.Holders) > 0 && chosen(state.Name) {
-			held = true
-			call := script.Break(state.Key, math.MaxInt64, "")
-			err = s.admin.Eval(ctx, call.Script.Source, call.Args[:1], call.Args[1]).Err()
+	s.mu.Lock()
+	inspectors := s.inspectors
+	s.mu.Unlock()
+	ctx, keys := context.Background(), map[string]bool{}
+	for _, inspector := range inspectors {
+		for state, err := range inspector.List(ctx) {
+			// A Client with bad options is for the test to find out about.
+			if err == nil && len(state.Holders) > 0 && chosen(state.Name) {
+				keys[state.Key] = true
+			}
 		}
-		if err != nil {
+	}
+	for key := range keys {
+		call := script.Break(key, math.MaxInt64, "")
+		if err := s.admin.Eval(ctx, call.Script.Source, call.Args[:1], call.Args[1]).Err(); err != nil {
 			t.Errorf("guardtest: %v", err)
 		}
 	}
-	return held
+	return len(keys) > 0
 }

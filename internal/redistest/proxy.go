@@ -73,6 +73,9 @@ func NewMemoryProxy(t TB, upstream func() (net.Conn, error)) *Proxy {
 	return p
 }
 
+// Port returns the port that the proxy listens on.
+func (p *Proxy) Port() string { return port(p.Addr) }
+
 // Dial fits redis.Options.Dialer.
 func (p *Proxy) Dial(context.Context, string, string) (net.Conn, error) { return p.Connect() }
 

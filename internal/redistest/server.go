@@ -151,7 +151,9 @@ func (s *Server) Restart() {
 }
 
 // Port returns the server's port.
-func (s *Server) Port() string { return s.Addr[strings.LastIndex(s.Addr, ":")+1:] }
+func (s *Server) Port() string { return port(s.Addr) }
+
+func port(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
 
 // Do runs a command that must succeed.
 func (s *Server) Do(args ...any) *redis.Cmd {

@@ -44,17 +44,11 @@ func (x *Errand) Retry() {
 }
 
 // Result returns the first confirmed reply, or else why there is none yet.
-func (x *Errand) Result() (reply any, err error) {
+// inDoubt says that some other send may have an effect.
+func (x *Errand) Result() (reply any, inDoubt bool, err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.reply, x.err
-}
-
-// InDoubt reports whether any send but the confirmed one may have an effect.
-func (x *Errand) InDoubt() bool {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return x.inDoubt > 0
+	return x.reply, x.inDoubt > 0, x.err
 }
 
 func (x *Errand) onReply(reply wire.Reply) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -142,7 +143,7 @@ func (t *Ticket) finish() {
 
 func (r *release) next() time.Time {
 	if r.outcome != nil {
-		return Sooner(r.retryAt, r.tellBy)
+		return wake.Sooner(r.retryAt, r.tellBy)
 	}
 	return r.retryAt
 }

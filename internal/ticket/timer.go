@@ -3,6 +3,8 @@ package ticket
 import (
 	"fmt"
 	"time"
+
+	"github.com/guard/guard/internal/wake"
 )
 
 // Margin is how long before Redis can expire a lease its holder is told.
@@ -25,7 +27,7 @@ func (t *Ticket) nextRenewal() time.Time {
 	if !t.unanswered.IsZero() && t.lastAsked.Sub(t.unanswered) > t.TTL/6 {
 		pause /= 3 // a pool may be full of dead connections, and each try uses up one
 	}
-	return later(due, t.lastAsked.Add(pause))
+	return wake.Later(due, t.lastAsked.Add(pause))
 }
 
 // arm sets the timer for the next thing that the state needs done.
@@ -37,10 +39,10 @@ func (t *Ticket) arm(now time.Time) {
 			at = quiet
 		}
 		if t.state == Queued {
-			at = Sooner(at, t.nextRenewal())
+			at = wake.Sooner(at, t.nextRenewal())
 		}
 	case Granted:
-		at = Sooner(t.nextRenewal(), t.confirmed.Add(t.TTL-Margin(t.TTL)))
+		at = wake.Sooner(t.nextRenewal(), t.confirmed.Add(t.TTL-Margin(t.TTL)))
 	case releasing:
 		at = t.release.next()
 	case Ended, released:
@@ -80,19 +82,4 @@ func expired(lastFailure error) error {
 		lastFailure = ErrNoAnswer
 	}
 	return fmt.Errorf("%w: %w", ErrExpired, lastFailure)
-}
-
-// Sooner returns the earlier time, where the zero time means never.
-func Sooner(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

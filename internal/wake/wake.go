@@ -1,4 +1,4 @@
-// Package wake has the small signals that goroutines here wait on.
+// Package wake has the small signals and times that goroutines here wait for.
 package wake
 
 // Signal wakes whoever waits on ch, which needs a buffer of one. Signals that

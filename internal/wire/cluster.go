@@ -18,12 +18,12 @@ type cluster struct {
 	unrouted *batcher // finding a key's master may block
 
 	mu      sync.Mutex
-	masters map[string]*master // by address
-	owned   []*redis.Client    // for redirects to nodes not yet in use
+	masters map[string]*master             // by address
+	owned   map[redis.UniversalClient]bool // for redirects to nodes not yet in use
 }
 
 func newCluster(sender *Sender, rdb *redis.ClusterClient) *cluster {
-	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}}
+	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}, owned: map[redis.UniversalClient]bool{}}
 	c.unrouted = newBatcher(sender, sender.ctx.Done(), c.route)
 	return c
 }
@@ -79,7 +79,7 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 		options := *source.Options()
 		options.Addr, options.NodeAddress, options.PushNotificationProcessor = addr, addr, nil
 		client := c.rdb.Options().NewClient(&options)
-		c.owned = append(c.owned, client)
+		c.owned[client] = true
 		return client
 	}).send(call)
 	return true
@@ -87,11 +87,24 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 
 // suspect reloads the slot map after an error that may mean it has changed.
 func (c *cluster) suspect(m *master, err error) {
-	if errors.Is(err, redis.ErrClosed) {
+	if errors.Is(err, redis.ErrClosed) || !fromRedis(err) && c.disown(m.rdb) {
 		m.retire()
-	} else if _, asked := redis.IsAskError(err); !asked {
+	}
+	if _, asked := redis.IsAskError(err); !asked {
 		c.reload()
 	}
+}
+
+// disown closes a client that was made for a redirect. Nothing else would, if
+// its node has left the cluster.
+func (c *cluster) disown(rdb redis.UniversalClient) (owned bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if owned = c.owned[rdb]; owned {
+		delete(c.owned, rdb)
+		_ = rdb.Close() // calls under way fail, and are retried
+	}
+	return owned
 }
 
 func (c *cluster) reload() {
@@ -103,7 +116,7 @@ func (c *cluster) reload() {
 func (c *cluster) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, client := range c.owned {
+	for client := range c.owned {
 		_ = client.Close() // nothing is in flight
 	}
 }

@@ -1,13 +1,14 @@
 package wire
 
 import (
-	"crypto/sha1"
-	"encoding/hex"
+	"cmp"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/guard/guard/internal/wake"
 )
 
 // A promoted or dead replica vanishes from its master's list at once, but the
@@ -29,25 +30,12 @@ func (f *facts) replicated() bool {
 	return f.hasReplica || !f.replicaSeen.IsZero() && time.Since(f.replicaSeen) < replicaMemory
 }
 
-func (f *facts) source(script *Script) string {
-	return strings.Replace(script.Source, "$RUN", f.runID[:min(len(f.runID), 8)], 1) + "\n-- " + f.runID
-}
-
-// sha returns the string as an any, ready to be a command's argument.
-func (f *facts) sha(script *Script) any {
-	sha, ok := f.shas.Load(script)
-	if !ok {
-		sum := sha1.Sum([]byte(f.source(script)))
-		sha, _ = f.shas.LoadOrStore(script, hex.EncodeToString(sum[:]))
-	}
-	return sha
-}
-
 // history follows the servers that have answered at one address.
 type history struct {
 	current atomic.Pointer[facts] // nil until one has
 
-	mu sync.Mutex
+	mu      sync.Mutex
+	lastRun string // outlasts a spell in which INFO is refused
 	// By run, because after a failover connections to both masters live on.
 	replicaSeen map[string]time.Time
 }
@@ -65,12 +53,11 @@ func (h *history) record(info info) (before, after *facts) {
 	if before != nil {
 		after.restarted = before.restarted // a replica has forgotten whatever its master did
 	}
-	if before != nil && before.runID != after.runID && before.runID != "" && after.runID != "" && !info.wasReplica() {
-		after.restarted = info.latestStart()
-		if before.replicaSeen.After(after.replicaSeen) {
-			after.replicaSeen = before.replicaSeen
-		}
+	if h.lastRun != "" && after.runID != "" && after.runID != h.lastRun && !info.wasReplica() {
+		after.restarted = wake.Later(after.restarted, info.latestStart())
+		after.replicaSeen = wake.Later(after.replicaSeen, before.replicaSeen)
 	}
+	h.lastRun = cmp.Or(after.runID, h.lastRun)
 	h.publish(after, info.hasReplica())
 	return before, after
 }

@@ -34,8 +34,8 @@ func (m *master) acksNeeded(facts *facts) int {
 }
 
 // learn asks a server about itself.
-func (m *master) learn(conn connection) (*facts, error) {
-	info, err := m.info(conn)
+func (m *master) learn() (*facts, error) {
+	info, err := m.info()
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (m *master) learn(conn connection) (*facts, error) {
 }
 
 // info returns what the server will tell, and warns of what it won't.
-func (m *master) info(conn connection) (info, error) {
+func (m *master) info() (info, error) {
 	if !m.learnable() {
 		if m.sender.wantsFacts() {
 			m.sender.Events.Warn("locks are not protected against failover or restart; "+
@@ -58,7 +58,7 @@ func (m *master) info(conn connection) (info, error) {
 		}
 		return info{}, nil
 	}
-	text, refusal := m.query(conn, "info").Text()
+	text, refusal := m.query("info").Text()
 	m.sender.noteAnswer(refusal)
 	if refusal != nil && !refused(refusal) {
 		return nil, refusal
@@ -67,7 +67,7 @@ func (m *master) info(conn connection) (info, error) {
 		return fields, nil
 	}
 
-	role, err := m.role(conn)
+	role, err := m.role()
 	switch {
 	case err != nil && !refused(err):
 		return nil, err
@@ -81,8 +81,8 @@ func (m *master) info(conn connection) (info, error) {
 }
 
 // role returns ROLE's list of replicas in the shape of INFO.
-func (m *master) role(conn connection) (info, error) {
-	reply, err := m.query(conn, "role").Slice()
+func (m *master) role() (info, error) {
+	reply, err := m.query("role").Slice()
 	if len(reply) == 3 {
 		if replicas, _ := reply[2].([]any); len(replicas) > 0 {
 			return info{"slave0": "state=online"}, nil
@@ -93,8 +93,8 @@ func (m *master) role(conn connection) (info, error) {
 
 // query uses a pipeline because those have a pool of their own. After a DNS
 // failover, the other pool may lead to the old master for good.
-func (m *master) query(conn connection, args ...any) *redis.Cmd {
-	pipe, cmd := conn.Pipeline(), &onceCmd{redis.NewCmd(m.sender.ctx, args...)}
+func (m *master) query(args ...any) *redis.Cmd {
+	pipe, cmd := m.rdb.Pipeline(), &onceCmd{redis.NewCmd(m.sender.ctx, args...)}
 	_ = pipe.Process(m.sender.ctx, cmd) // only queues
 	if _, err := pipe.Exec(m.sender.ctx); err != nil {
 		cmd.SetErr(err)
@@ -150,7 +150,7 @@ func (m *master) poll(inFull bool) error {
 	case inFull || known == nil:
 	case known.runID == "":
 		// Every refusal is logged by Redis, so INFO is retried only in full polls.
-		role, err := m.role(m.rdb)
+		role, err := m.role()
 		if err == nil {
 			m.compare(m.history.record(role))
 		}
@@ -159,7 +159,7 @@ func (m *master) poll(inFull bool) error {
 		}
 		return err
 	default:
-		text, err := m.query(m.rdb, "info", "replication").Text()
+		text, err := m.query("info", "replication").Text()
 		if err != nil {
 			return err
 		}
@@ -169,6 +169,6 @@ func (m *master) poll(inFull bool) error {
 			return nil
 		}
 	}
-	_, err := m.learn(m.rdb)
+	_, err := m.learn()
 	return err
 }

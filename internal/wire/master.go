@@ -30,6 +30,7 @@ type master struct {
 	start    sync.Once
 	ctx      context.Context // ends when the Sender closes, or its Redis client does
 	retire   context.CancelFunc
+	caching  sync.Map    // *Script, while it is being loaded
 	outdated atomic.Bool // another server than the known one has answered
 }
 
@@ -67,42 +68,27 @@ func (m *master) flush(calls []Call) {
 		defer time.AfterFunc(m.ackWait+silentAfter, m.sender.cluster.reload).Stop()
 	}
 	if facts := m.history.current.Load(); facts != nil && !m.outdated.Swap(false) {
-		if calls = m.exchange(m.rdb, facts, calls, false); len(calls) == 0 {
+		if calls = m.exchange(facts, calls, false); len(calls) == 0 {
 			return
 		}
 	}
-	// On one connection, so that no server ever caches a text with another's run id.
-	err := m.onOneConnection(func(conn connection) error {
-		facts, err := m.learn(conn)
-		if err == nil {
-			m.exchange(conn, facts, calls, true)
-		}
-		return err
-	})
+	facts, err := m.learn()
 	if err != nil {
 		m.failed(err)
 		fail(calls, unsent{m.explain(err)})
+		return
 	}
-}
-
-// connection is a Redis client, or one of its connections.
-type connection interface{ Pipeline() redis.Pipeliner }
-
-func (m *master) onOneConnection(use func(connection) error) error {
-	if !m.learnable() {
-		return use(m.rdb)
-	}
-	// Without keys, Watch only pins a connection. Conn would race on the first handshake.
-	return m.rdb.Watch(m.sender.ctx, func(tx *redis.Tx) error { return use(tx) })
+	m.cacheLater(facts, calls)
+	m.exchange(facts, calls, true)
 }
 
 // exchange sends calls in one pipeline, so that one WAIT on the same connection
 // covers them all. It returns those whose script the server lacks.
-func (m *master) exchange(conn connection, facts *facts, calls []Call, withSource bool) (unloaded []Call) {
+func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded []Call) {
 	ctx := m.sender.ctx
-	pipe := conn.Pipeline()
+	pipe := m.rdb.Pipeline()
 	var identity *redis.StringCmd
-	if facts.inheritsScripts && !withSource {
+	if facts.runID != "" && (withSource || facts.inheritsScripts) {
 		identity = pipe.Info(ctx, "server") // the script's SHA proves nothing here
 	}
 	cmds := make([]onceCmd, len(calls))
@@ -153,11 +139,15 @@ func (m *master) exchange(conn connection, facts *facts, calls []Call, withSourc
 
 // verify returns an error unless the server that answered is the one in facts.
 func (m *master) verify(facts *facts, identity *redis.StringCmd) error {
-	if identity == nil || identity.Err() == nil && parseInfo(identity.Val())["run_id"] == facts.runID {
+	if identity == nil || facts.describe(identity) {
 		return nil
 	}
 	m.outdated.Store(true)
 	return errMasterChanged
+}
+
+func (f *facts) describe(identity *redis.StringCmd) bool {
+	return identity.Err() == nil && parseInfo(identity.Val())["run_id"] == f.runID
 }
 
 func shortfall(wait *redis.Cmd, needed int) error {
@@ -198,26 +188,6 @@ func (m *master) failed(err error) {
 	if err != nil && m.sender.cluster != nil && !redis.HasErrorPrefix(err, "NOSCRIPT") {
 		m.sender.cluster.suspect(m, err)
 	}
-}
-
-// onceCmd stops go-redis from resending: only the sender of a call can tell
-// what a repeat's reply means.
-type onceCmd struct{ *redis.Cmd }
-
-func (*onceCmd) NoRetry() bool { return true }
-
-func (f *facts) command(ctx context.Context, call *Call, withSource bool) *redis.Cmd {
-	args := make([]any, 3, 3+len(call.Args))
-	args[0], args[1], args[2] = "evalsha", f.sha(call.Script), call.Keys
-	if withSource {
-		args[0], args[1] = "eval", f.source(call.Script)
-	}
-	for _, arg := range call.Args {
-		args = append(args, arg)
-	}
-	cmd := redis.NewCmd(ctx, args...)
-	cmd.SetFirstKeyPos(3)
-	return cmd
 }
 
 // subscription passes on the events of a master's listener.

@@ -2,14 +2,16 @@
 --
 -- KEYS  the record
 -- Reply {'found', 'none' or 'conflict', writer, data, 1 if data is an error's
---       message, age in microseconds, 1 if it is still kept}
+--       message, the run's end and the time now in microseconds, 1 if it is still kept}
 
-if redis.call('exists', KEYS[1]) == 0 then return {'none', '', '', 0, 0, 0} end
-if redis.call('type', KEYS[1]).ok ~= 'hash' or redis.call('hget', KEYS[1], 'format') ~= '1' then
-  return {'conflict', '', '', 0, 0, 0}
-end
-local time = redis.call('time')
+local record, time = KEYS[1], redis.call('time')
 local micros = time[1] * 1000000 + time[2]
-local writer, data, failed, at, kept = unpack(redis.call('hmget', KEYS[1], 'writer', 'data', 'failed', 'at', 'kept'))
-return {'found', writer or '', data or '', tonumber(failed or 0), micros - (at or micros),
-  tonumber(kept or 0) > micros and 1 or 0}
+local kind = redis.call('type', record).ok
+if kind ~= 'none' and (kind ~= 'hash' or redis.call('hget', record, 'format') ~= '1') then
+  return {'conflict', '', '', 0, 0, micros, 0}
+end
+-- Changes nothing, but a demoted master refuses it, and the client then reconnects.
+redis.call('hdel', record, '~none')
+local writer, data, failed, at, kept = unpack(redis.call('hmget', record, 'writer', 'data', 'failed', 'at', 'kept'))
+return {kind == 'none' and 'none' or 'found', writer or '', data or '', tonumber(failed or 0),
+  tonumber(at or 0), micros, tonumber(kept or 0) > micros and 1 or 0}

@@ -14,6 +14,7 @@ end
 local needed = redis.call('hget', KEYS[2], 'needed')
 if needed then
   redis.call('hset', KEYS[2], 'kept', '0')
-  redis.call('pexpire', KEYS[2], math.max(needed - now, 0))
+  -- Not deleted at once, so that a repeat has something to write for its WAIT.
+  redis.call('pexpire', KEYS[2], math.max(needed - now, 2000))
 end
 return 1
