@@ -1,0 +1,90 @@
+//go:build linux
+
+// Command bench measures guard beside other Redis locks, on a redis-server that
+// it starts. docs/performance.md explains the rows and has the current figures.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/guard/guard/internal/redistest"
+)
+
+var (
+	rounds       = flag.Int("rounds", 5, "runs of each library in each row")
+	duration     = flag.Duration("duration", 2*time.Second, "length of one run")
+	rows         = flag.String("rows", "", "run only the rows that match this `regexp`")
+	only         = flag.String("libraries", "", "run only the libraries that match this `regexp`")
+	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock; needs java and mvn")
+	withReplica  = flag.Bool("replica", false, "attach a replica to the server")
+	scale        = flag.Bool("scale", false, "measure how guard scales instead")
+	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
+)
+
+func main() {
+	log.SetFlags(0)
+	logging.Disable()
+	if upstream := os.Getenv(proxyEnv); upstream != "" {
+		serveDelayed(upstream)
+	}
+	flag.Parse()
+
+	s := &session{}
+	defer s.close()
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
+	}
+	server := redistest.Start(s)
+	if *withReplica {
+		redistest.StartReplica(s, server)
+	}
+	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
+	if *scale {
+		measureScale(server)
+	} else {
+		compare(s, server)
+	}
+}
+
+func matches(pattern, name string) bool { return must(regexp.MatchString(pattern, name)) }
+
+// session lets the test helpers run in a program.
+type session struct{ cleanups []func() }
+
+func (s *session) Helper()                           {}
+func (s *session) Cleanup(f func())                  { s.cleanups = append(s.cleanups, f) }
+func (s *session) Skipf(format string, args ...any)  { s.Fatalf(format, args...) }
+func (s *session) Fatalf(format string, args ...any) { s.close(); log.Fatalf(format, args...) }
+
+func (s *session) TempDir() string {
+	dir := must(os.MkdirTemp("", "guard-bench"))
+	s.Cleanup(func() { check(os.RemoveAll(dir)) })
+	return dir
+}
+
+func (s *session) close() {
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
