@@ -26,6 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	redistest.RunManyAtOnce()
 	goleak.VerifyTestMain(goroutinesSettle{m})
 }
 
@@ -48,7 +49,7 @@ const (
 	key  = "guard:{job}"
 
 	// ttl is short enough to outlast, and long enough for a busy machine to renew.
-	ttl = 1500 * time.Millisecond
+	ttl = 3 * time.Second
 )
 
 // env is one test's Redis.
@@ -63,8 +64,9 @@ type env struct {
 // each runs a test on miniredis, where time is simulated and so exact, and on real Redis.
 func each(t *testing.T, test func(*env)) {
 	t.Helper()
-	t.Parallel()
+	// Simulations are all CPU, so they run before the tests in real time start.
 	t.Run("miniredis", func(t *testing.T) { simulated(t, test) })
+	t.Parallel()
 	t.Run("redis", func(t *testing.T) { test(onRedis(t)) })
 }
 
@@ -83,6 +85,12 @@ func simulated(t *testing.T, test func(*env)) {
 func onRedis(t *testing.T) *env {
 	t.Helper()
 	t.Parallel()
+	return aloneOnRedis(t)
+}
+
+// aloneOnRedis is for a test so heavy that it would stall the others.
+func aloneOnRedis(t *testing.T) *env {
+	t.Helper()
 	server := redistest.Start(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*redistest.Patience)
 	t.Cleanup(cancel)

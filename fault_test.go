@@ -1,11 +1,13 @@
 package guard_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -160,7 +162,7 @@ func TestMessageAboutAnExpiredFirstAcquireIsNotUsed(t *testing.T) {
 }
 
 func TestHolderRidesOutAThirdOfItsTTL(t *testing.T) {
-	const lease = 6 * time.Second
+	const lease = 15 * time.Second // leaves real time over a second to spare
 	faults := map[string]func(*redistest.Proxy){
 		"refused":     (*redistest.Proxy).Down,
 		"stalled":     func(p *redistest.Proxy) { p.Stall(redistest.All) },
@@ -350,8 +352,10 @@ func TestRenewAndHandOffWorkOverMaxmemory(t *testing.T) {
 func (e *env) user(rules ...any) *process {
 	user := fmt.Sprint("user", rand.Uint32())
 	e.server.Do(append([]any{"acl", "setuser", user, "on", ">s3cret", "resetchannels"}, rules...)...)
-	rdb, _ := e.connect(func(o *redis.Options) { o.Username, o.Password = user, "s3cret" })
-	return e.processOn(rdb)
+	rdb, proxy := e.connect(func(o *redis.Options) { o.Username, o.Password = user, "s3cret" })
+	p := e.processOn(rdb)
+	p.net = proxy
+	return p
 }
 
 func TestRestrictedUserLocksByPolling(t *testing.T) {
@@ -368,6 +372,44 @@ func TestRestrictedUserLocksByPolling(t *testing.T) {
 	require.NoError(e, later.inside().finish())
 	e.until("it warns about pub/sub", func() bool { return b.log.count("refuses pub/sub") == 1 })
 	assert.Equal(e, 1, b.log.count("does not answer INFO or ROLE"))
+}
+
+// Calls that are ready together share a script. None may suffer for another.
+func TestMergedCallsEachGetTheirOwnAnswer(t *testing.T) {
+	e := onRedis(t)
+	e.lock(e.process())
+	e.admin.Set(e.ctx, "guard:{data}", "text", 0)
+	for _, forbidden := range []error{guard.ErrDenied, nil} {
+		rules := []any{"+@all", "&*", "~guard:{[^f]*"}
+		if forbidden == nil {
+			rules = append(rules, "~*")
+		}
+		p := e.user(rules...)
+		var merged atomic.Bool
+		p.net.Watch(func(request []byte) {
+			merged.Store(merged.Load() || bytes.Contains(request, []byte("short paths of many")))
+		})
+		want := map[string]error{name: guard.ErrBusy, "data": guard.ErrConflict, "forbidden": forbidden}
+		for i := range 30 {
+			want[fmt.Sprint(i)] = nil
+		}
+		e.until("calls have been merged", func() bool {
+			e.admin.ScriptFlush(e.ctx) // so that the script's text shows
+			var group sync.WaitGroup
+			for lock, err := range want {
+				group.Go(func() {
+					wait := time.Minute
+					if lock == name {
+						wait = 2 * time.Second
+					}
+					assert.ErrorIs(e, guard.New(p.Client, lock, 0).WithLock(e.ctx, nothing, guard.MaxWait(wait)), err, lock)
+				})
+			}
+			group.Wait()
+			return merged.Load()
+		})
+		e.until("only the two keys are left", func() bool { return e.admin.DBSize(e.ctx).Val() == 2 })
+	}
 }
 
 func TestMissingPermissionIsDeniedAtOnce(t *testing.T) {

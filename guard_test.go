@@ -228,7 +228,7 @@ func TestMinHoldKeepsTheLockAfterCloseAndNoLonger(t *testing.T) {
 			e.tookAtMost(ttl, began)
 
 			require.NoError(e, waiter.inside().finish())
-			assert.Greater(e, time.Since(began), 2*ttl-100*time.Millisecond)
+			assert.GreaterOrEqual(e, time.Since(began), 2*ttl)
 			e.tookAtMost(2*ttl+10*time.Millisecond, began)
 		}
 		require.NoError(e, e.process().guard().WithLock(e.ctx, nothing, guard.MinHold(ttl)))

@@ -32,8 +32,8 @@ func defaultBackoff() backoff.BackOff {
 	return backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(25*time.Millisecond),
 		backoff.WithMultiplier(2),
-		backoff.WithRandomizationFactor(0.2),
-		backoff.WithMaxInterval(830*time.Millisecond),
+		backoff.WithRandomizationFactor(0.1),
+		backoff.WithMaxInterval(900*time.Millisecond),
 		backoff.WithMaxElapsedTime(0),
 	)
 }

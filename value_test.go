@@ -220,7 +220,7 @@ type writeOnly struct{ n int }
 func (w writeOnly) MarshalJSON() ([]byte, error) { return json.Marshal(map[string]int{"n": w.n}) }
 
 func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
-	e := onRedis(t)
+	e := aloneOnRedis(t)
 	c := e.process().Client
 	type opaque struct{ secret int }
 	type mixed struct {

@@ -132,7 +132,7 @@ func (w *waiter) open() error {
 	}
 	w.pausing, w.needsSeat, w.retryAt = false, false, time.Time{}
 	request := w.ticketRequest()
-	request.Try = w.maxWait == 0
+	request.Try, request.Contended = w.maxWait == 0, w.place.Contended
 	if w.standIn != nil {
 		request.Beside = w.standIn.Owner.ID
 	}

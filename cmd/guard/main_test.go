@@ -30,6 +30,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("BE_GUARD") != "" {
 		main()
 	}
+	redistest.RunManyAtOnce()
 	os.Exit(m.Run())
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -27,7 +28,11 @@ var (
 	minHolds  = flag.Int64("holds", 0, "go on until there have been this many holds in all")
 )
 
-func init() { logging.Disable() }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	redistest.RunManyAtOnce()
+	os.Exit(m.Run())
+}
 
 func parallelUnlessShort(t *testing.T) {
 	if testing.Short() {

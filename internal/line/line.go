@@ -48,6 +48,9 @@ type Place struct {
 	// Wake is signalled when anything that the caller waits for may have changed.
 	Wake chan struct{}
 
+	// Contended says that others on this client held or wanted the lock when the caller came.
+	Contended bool
+
 	line       *line
 	spec       script.Spec
 	owner      string // empty unless the caller named one
@@ -75,7 +78,7 @@ func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Pla
 		l = &line{table: t, id: id}
 		t.lines[id] = l
 	}
-	p.line = l
+	p.line, p.Contended = l, l.users > 0
 	l.users++
 	if p.inLine {
 		l.arrivals++

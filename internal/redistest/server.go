@@ -5,6 +5,7 @@ package redistest
 import (
 	"cmp"
 	"context"
+	"flag"
 	"net"
 	"os"
 	"os/exec"
@@ -28,6 +29,14 @@ type TB interface {
 // Patience is how long to wait for something that should take a moment. It
 // only has to tell a slow machine from a stuck test.
 const Patience = 60 * time.Second
+
+// RunManyAtOnce raises the default of -parallel, for tests that mostly wait.
+// Call it from TestMain.
+func RunManyAtOnce() {
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+}
 
 // Eventually waits until done returns true.
 func Eventually(t TB, what string, done func() bool) {

@@ -26,7 +26,8 @@ const (
 type Answer struct {
 	Status Status
 	Token  int64
-	Used   int // the weight of all holders
+	Used   int  // the weight of all holders
+	Lone   bool // the lock was free, so Token is the Redis time of the grant
 
 	// Due is how soon a ticket in the way may expire. Zero means that expired
 	// ones are still being swept, so asking again at once may succeed.
@@ -36,7 +37,7 @@ type Answer struct {
 // ParseAnswer reads the reply to r's Acquire or Renew.
 func (r *Request) ParseAnswer(reply any) (Answer, error) {
 	if token, ok := reply.(int64); ok {
-		return Answer{Status: Granted, Token: token, Used: r.Weight}, nil
+		return Answer{Status: Granted, Token: token, Used: r.Weight, Lone: true}, nil
 	}
 	var (
 		status           string

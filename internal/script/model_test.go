@@ -277,7 +277,11 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 			if keep > 0 {
 				keep += time.Hour / 2 // so that its extra millisecond never decides
 			}
-			require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(0, keep))))
+			var token int64
+			if ticket := c.tickets[r.ID]; ticket != nil {
+				token = ticket.owner.token
+			}
+			require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(token, keep))))
 			c.compareHash(t)
 		},
 		"pass time": func(t *rapid.T) {

@@ -12,10 +12,11 @@ import (
 //go:embed lua/*.lua
 var files embed.FS
 
-// load returns a script with the shared lock code in place of its include
-// line. What comes before that line is a short path that skips defining it.
+// load returns a script with the shared code in place of its include lines.
+// Short paths come before lock.lua, since even defining its functions takes time.
 func load(name string) *wire.Script {
-	return &wire.Script{Source: strings.Replace(read(name), "--include lock.lua", read("lock.lua"), 1)}
+	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"))
+	return &wire.Script{Source: includes.Replace(read(name))}
 }
 
 func read(name string) string {

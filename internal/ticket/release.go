@@ -51,6 +51,9 @@ func (t *Ticket) Release(lastToken int64, keepUntil time.Time) <-chan error {
 		return outcome
 	}
 	now := time.Now()
+	if t.answer.Lone && now.Sub(t.answered).Microseconds() > lastToken-t.answer.Token {
+		lastToken = 0 // the Redis clock has passed it, which spares the script a look
+	}
 	t.release = &release{
 		lastToken: lastToken, keepUntil: keepUntil,
 		outcome: outcome, tellBy: now.Add(releasePatience), giveUpAt: now.Add(t.TTL),

@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// With a few batches in flight a lone call rarely waits for another's
+	// With two batches in flight a lone call rarely waits for another's
 	// round trip, and under load calls still pile up into large batches.
-	steadyWorkers = 3
+	steadyWorkers = 2
 	maxBatch      = 256
 
 	// When no batch has finished for this long, the calls behind get a worker,

@@ -27,6 +27,8 @@ type master struct {
 	listener *notify.Listener
 	ackWait  time.Duration
 
+	standalone bool // known not to be in a cluster, so that a script may take any keys
+
 	start    sync.Once
 	ctx      context.Context // ends when the Sender closes, or its Redis client does
 	retire   context.CancelFunc
@@ -64,6 +66,7 @@ func (m *master) flush(calls []Call) {
 		fail(calls, unsent{redis.ErrClosed})
 		return
 	}
+	calls = m.merge(calls)
 	if m.sender.cluster != nil { // a silent master gives no error to act on
 		defer time.AfterFunc(m.ackWait+silentAfter, m.sender.cluster.reload).Stop()
 	}

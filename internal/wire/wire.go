@@ -26,6 +26,11 @@ type Call struct {
 	Args      []string // keys, then arguments
 	Replicate bool     // have replicas acknowledge it, if the master has any
 
+	// Express, if set, is a script that can stand in for many calls of one key
+	// each. It takes their keys and then their arguments, and replies for each
+	// what Script would, or 0 if it did nothing. All calls must name the same one.
+	Express *Script
+
 	// Done gets the outcome, once, and never inside Send. It must not block.
 	Done func(Reply)
 
@@ -96,6 +101,7 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		s.cluster = newCluster(s, rdb)
 	case *redis.Client:
 		s.single = newMaster(s, rdb, &history{})
+		s.single.standalone = true
 	default:
 		if config.Replicas > 0 {
 			return nil, fmt.Errorf("Replicas(%d) needs a *redis.Client or *redis.ClusterClient: "+

@@ -17,33 +17,33 @@ local now = math.floor(micros / 1000)
 local lock                     -- the header
 local caller                   -- id of the ticket that this script acts for
 local owners, tickets = {}, {} -- records by id; false if absent
-local pending = {}             -- field -> new value; false to delete it
+local pending = {}             -- field -> its record or value; false to delete it
 local outbox = {}
 
 -- Records. Numbers go through %d, since '..' keeps only 14 digits. Users' text
--- goes last and through '..', since %s stops at a NUL.
+-- goes last and through '..', since %s stops at a NUL. '+ 0' is a cheap tonumber.
 
 local function parseOwner(id, text)
   if not text then return false end
   local token, weight, limit, count, prev, after, waiting, name =
     string.match(text, '^(%d+) (%d+) (%d+) (%d+) (%S*) (%S*) (%S*) (.*)$')
-  return {id = id, token = tonumber(token), weight = tonumber(weight), limit = tonumber(limit),
-    count = tonumber(count), prev = prev, next = after, waiting = waiting, name = name}
+  return {id = id, token = token + 0, weight = weight + 0, limit = limit + 0,
+    count = count + 0, prev = prev, next = after, waiting = waiting, name = name}
 end
 
 local function parseTicket(id, text)
   if not text then return false end
   local ownerID, deadline, state, since, about, channel =
     string.match(text, '^(%S+) (%d+) (%S+) (%d+) (%S+) (.*)$')
-  return {id = id, owner = ownerID, deadline = tonumber(deadline), state = state,
-    since = tonumber(since), about = about, channel = channel}
+  return {id = id, owner = ownerID, deadline = deadline + 0, state = state,
+    since = since + 0, about = about, channel = channel}
 end
 
 local function parseRequest(text)
   local id, ownerID, kind, weight, limit, ttl, about, channel =
     string.match(text, '^(%S+) (%S+) (%a+) (%d+) (%d+) (%d+) (%S+) (.*)$')
-  return {id = id, owner = ownerID, kind = kind, weight = tonumber(weight),
-    limit = tonumber(limit), ttl = tonumber(ttl), about = about, channel = channel}
+  return {id = id, owner = ownerID, kind = kind, weight = weight + 0,
+    limit = limit + 0, ttl = ttl + 0, about = about, channel = channel}
 end
 
 local function getOwner(id)
@@ -57,17 +57,21 @@ local function getTicket(id)
   return tickets[id]
 end
 
+local function encode(r)
+  if r.deadline then
+    return string.format('%s %d %s %d %s ', r.owner, r.deadline, r.state, r.since, r.about) .. r.channel
+  end
+  return string.format('%d %d %d %d %s %s %s ',
+    r.token, r.weight, r.limit, r.count, r.prev, r.next, r.waiting) .. r.name
+end
+
 local function putOwner(o)
-  owners[o.id] = o
-  pending[OWNER .. o.id] = string.format('%d %d %d %d %s %s %s ',
-    o.token, o.weight, o.limit, o.count, o.prev, o.next, o.waiting) .. o.name
+  owners[o.id], pending[OWNER .. o.id] = o, o
   if o.token > 0 then pending[o.name] = o.count end
 end
 
 local function putTicket(t)
-  tickets[t.id] = t
-  pending[TICKET .. t.id] = string.format('%s %d %s %d %s ',
-    t.owner, t.deadline, t.state, t.since, t.about) .. t.channel
+  tickets[t.id], pending[TICKET .. t.id] = t, t
   lock.due = math.min(lock.due, t.deadline)
   lock.low = math.min(lock.low, t.deadline)
   lock.expires = math.max(lock.expires, t.deadline)
@@ -118,9 +122,9 @@ local function addTicket(request, o, since)
 end
 
 -- Without t's deadline the key's expiry may come forward. Finding out takes a
--- sweep, which is worth it only for a small lock.
+-- sweep, which is worth it only for a small lock and a gain of some size.
 local function dropDeadline(t)
-  if t.deadline >= lock.expires and lock.tickets <= 16 then lock.due = 0 end
+  if t.deadline >= lock.expires and t.deadline > lock.due + 100 and lock.tickets <= 16 then lock.due = 0 end
 end
 
 -- The owner keeps its weight, or its place, until its last ticket goes.
@@ -158,8 +162,8 @@ local function open(id)
   local kind, used, count, last, due, low, expires, cursor, head, tail =
     string.match(header, '^1 full (%a+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*) (%S*)$')
   if kind then
-    lock = {kind = kind, used = tonumber(used), tickets = tonumber(count), last = tonumber(last),
-      due = tonumber(due), low = tonumber(low), expires = tonumber(expires),
+    lock = {kind = kind, used = used + 0, tickets = count + 0, last = last + 0,
+      due = due + 0, low = low + 0, expires = expires + 0,
       cursor = cursor, head = head, tail = tail}
     tickets[id], owners[id] = parseTicket(id, fields[2]), parseOwner(id, fields[3])
     return true
@@ -232,7 +236,7 @@ end
 local function admit()
   for _ = 1, MAX_GRANTS do
     local o = getOwner(lock.head)
-    if not o then return end
+    if not o or lock.used >= o.limit then return end
     local first = firstTicket(o)
     if abandoned(first) then
       dropDeadline(first)
@@ -278,7 +282,7 @@ local function save(overMaxmemory)
     for field, value in pairs(pending) do
       if value then
         set[#set + 1] = field
-        set[#set + 1] = value
+        set[#set + 1] = type(value) == 'table' and encode(value) or value
       else
         unset[#unset + 1] = field
       end
