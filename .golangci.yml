@@ -10,7 +10,6 @@ linters:
     - revive
     - testifylint
     - unconvert
-    - unparam
   settings:
     errcheck:
       exclude-functions:

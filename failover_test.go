@@ -138,7 +138,7 @@ func TestRestartFromASnapshotIsStillARestart(t *testing.T) {
 	e := onRedis(t)
 	e.replicate()
 	p := e.warm(guard.Replicas(0), guard.TTL(time.Hour))
-	e.server.Do("save")
+	e.until("the snapshot is saved", func() bool { return e.admin.Save(e.ctx).Err() == nil })
 	e.server.Restart()
 	e.requireUnavailable(p, "has restarted")
 }

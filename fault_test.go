@@ -412,6 +412,18 @@ func TestMergedCallsEachGetTheirOwnAnswer(t *testing.T) {
 	}
 }
 
+func TestCallsAreNotMergedForAServerThatMayBeAProxy(t *testing.T) {
+	e := onRedis(t)
+	p := e.user("~*", "&*", "+@all", "-info")
+	p.net.Delay(5 * time.Millisecond)
+	p.net.Watch(func(request []byte) { assert.NotContains(e, string(request), "short paths of many") })
+	var group sync.WaitGroup
+	for i := range 64 {
+		group.Go(func() { assert.NoError(e, guard.New(p.Client, fmt.Sprint(i), 0).WithLock(e.ctx, nothing)) })
+	}
+	group.Wait()
+}
+
 func TestMissingPermissionIsDeniedAtOnce(t *testing.T) {
 	e := onRedis(t)
 	rdb, _ := e.connect(func(o *redis.Options) { o.Username, o.Password = "nobody", "s3cret" })

@@ -131,7 +131,7 @@ func (r *request) represent(ctx context.Context, p *party, run job) (flightResul
 			continue
 		}
 		if err == nil && !found && h.ended() == nil {
-			return h.lead(ctx, p, run)
+			return h.lead(ctx, p, read, run)
 		}
 		h.end()
 	}
@@ -139,7 +139,7 @@ func (r *request) represent(ctx context.Context, p *party, run job) (flightResul
 }
 
 // lead runs the job, and delivers its result.
-func (h *hold) lead(ctx context.Context, p *party, run job) (flightResult, error) {
+func (h *hold) lead(ctx context.Context, p *party, before reading, run job) (flightResult, error) {
 	delivering := false
 	defer func() { // also on panic and Goexit
 		if !delivering {
@@ -160,8 +160,8 @@ func (h *hold) lead(ctx context.Context, p *party, run job) (flightResult, error
 	}
 
 	// By then this call has returned, so whoever comes later is late, however
-	// long the delivery takes. A token is the time of its grant on the Redis clock.
-	result.At = h.grant.Token + (time.Since(h.entered) + deliveryPatience).Microseconds()
+	// long the delivery takes.
+	result.At = before.Now + (time.Since(h.entered) + deliveryPatience).Microseconds()
 	p.close()
 	delivering = true
 	refusal := make(chan error, 1)

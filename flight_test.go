@@ -295,6 +295,21 @@ func TestLostMessageOrReplyDoesNotRerunTheJob(t *testing.T) {
 	})
 }
 
+func TestFollowerIsServedByALeaderWhoLearnedLateOfItsTurn(t *testing.T) {
+	simulated(t, func(e *env) {
+		first, slow := e.lead(e.process().flight()), e.warm()
+		second := e.follow(slow.flight())
+		e.settle()
+		slow.net.Stall(redistest.All)
+		first.end(func(context.Context) (int, error) { panic("boom") })
+		time.Sleep(2 * time.Second)
+		third := e.follow(e.process().flight())
+		slow.net.Heal()
+		second.end(returning(1)).requireResult(1, false)
+		third.end(returning(2)).requireResult(1, true)
+	})
+}
+
 func TestLeaderReturnsItsResultDuringAnOutageAndDeliversLater(t *testing.T) {
 	simulated(t, func(e *env) {
 		p := e.warm()

@@ -85,7 +85,8 @@ func TestListTreatsThePrefixAsText(t *testing.T) {
 		require.NoError(e, guard.NewValue[int](p.Client, "data").WithLock(e.ctx, increment))
 		e.admin.HSet(e.ctx, `[a]*\{no lock}`, "field", 1)
 		assert.ElementsMatch(e, []string{name, name + "k"}, e.list(p))
-		for range p.List(e.ctx) {
+		for _, err := range p.List(e.ctx) {
+			require.NoError(e, err)
 			break
 		}
 

@@ -47,8 +47,7 @@ func (r *request) list(ctx context.Context, yield func(State) bool) error {
 	seen := map[string]bool{} // SCAN may repeat a key
 	for _, master := range masters {
 		keys := master.ScanType(ctx, 0, pattern, 1000, "hash").Iterator()
-		for keys.Next(ctx) {
-			key := keys.Val()
+		for key := range keys.Vals(ctx) {
 			if seen[key] {
 				continue
 			}

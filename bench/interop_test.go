@@ -22,9 +22,9 @@ import (
 // With an hour's lease and no polling, only a message can explain a prompt takeover.
 const hour = 3_600_000
 
-func interopClient(t *testing.T, addr string, opts ...guard.ClientOption) *guard.Client {
+func interopClient(t *testing.T, addr string) *guard.Client {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	client := guard.NewClient(rdb, append(opts, guard.Interop())...)
+	client := guard.NewClient(rdb, guard.Interop())
 	t.Cleanup(func() { _, _ = client.Close(), rdb.Close() })
 	return client
 }

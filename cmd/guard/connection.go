@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -27,13 +28,22 @@ type connection struct {
 func (c *connection) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&c.url, "redis", "", "Redis `URL` (default $REDIS_URL, or redis://localhost:6379)")
-	flags.StringVar(&c.prefix, "prefix", "guard:", "start of every key")
-	flags.BoolVar(&c.interop, "interop", false, "share mutexes with Redisson, redsync and SET NX locks")
+	flags.StringVar(&c.prefix, "prefix", cmp.Or(os.Getenv("GUARD_PREFIX"), "guard:"), "start of every key")
+	flags.BoolVar(&c.interop, "interop", os.Getenv("GUARD_INTEROP") == "true", "share mutexes with Redisson, redsync and SET NX locks")
+}
+
+// environment passes the flags on to a guard inside a command.
+func (c *connection) environment() []string {
+	env := []string{"GUARD_PREFIX=" + c.prefix, "GUARD_INTEROP=" + strconv.FormatBool(c.interop)}
+	if c.url != "" {
+		env = append(env, "GUARD_REDIS_URL="+c.url)
+	}
+	return env
 }
 
 // use calls f with a client, and closes it afterwards.
 func (c *connection) use(f func(*guard.Client) error) error {
-	rdb, err := dial(cmp.Or(c.url, os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	rdb, err := dial(cmp.Or(c.url, os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
 	if err != nil {
 		return errBadURL
 	}

@@ -39,13 +39,21 @@ Exit status: the command's own, 128+n after signal n, or
 type exitError struct {
 	status int
 	err    error
+
+	interrupted bool // by SIGINT
+	unseen      bool // guard's own process group did not get it
 }
 
 func (e exitError) Error() string { return fmt.Sprint(e.err) }
 
 func main() {
 	logging.Disable() // its failures reach us as errors
-	os.Exit(report(newRoot().Execute()))
+	err := newRoot().Execute()
+	status := report(err)
+	if exit, ok := errors.AsType[exitError](err); ok && exit.interrupted {
+		passOnInterrupt(exit.unseen)
+	}
+	os.Exit(status)
 }
 
 func newRoot() *cobra.Command {

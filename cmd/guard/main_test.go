@@ -129,7 +129,7 @@ func TestEachFailureHasItsOwnStatus(t *testing.T) {
 	s.expect(127, "guard run job -- no-such-command")
 	s.expect(126, "touch plain; guard run job -- ./plain")
 	for _, words := range []string{"run job", "run job true", "run -- true", "run '' -- true", "run x --ttl 1ms -- true",
-		"run x --limit 0 -- true", "run x --wait -1s -- true", "run x --read --limit 2 -- true", "show", "nonsense"} {
+		"run x --limit 0 -- true", "run x --wait -1s -- true", "run x --read --limit 2 -- true", "run x --interop --read -- true", "run x ls -l", "show", "nonsense"} {
 		s.expect(exitUsage, "guard "+words)
 	}
 
@@ -180,6 +180,7 @@ func TestNestedRunReentersOnlyItsOwnLiveLock(t *testing.T) {
 	tokens := strings.Fields(s.expect(0, `guard run a -- sh -c 'echo $GUARD_TOKEN; guard run b -- guard run a --no-wait -- printenv GUARD_TOKEN'`))
 	assert.Equal(t, tokens[0], tokens[1])
 	s.expect(0, "guard run a -- guard run a --read --no-wait -- true")
+	assert.Regexp(t, `holds .* 2 `, s.expect(0, "url=$REDIS_URL; REDIS_URL=bad guard --redis $url --prefix p: run a -- guard run a -- guard show a"))
 	s.expect(exitConflict, "guard run a --read -- guard run a -- true")
 
 	left := strings.TrimSpace(s.expect(0, "guard run a -- env | grep ^GUARD_OWNER_"))
@@ -204,6 +205,23 @@ func TestSignalsReachTheCommandOrEndTheWait(t *testing.T) {
 	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
 }
 
+func TestLockIsKeptWhileASignalledGroupCleansUp(t *testing.T) {
+	s := newShell(t)
+	holder := s.hold("job", `(trap "sleep 0.5; touch cleaned; exit" TERM; echo ready; while :; do sleep 0.05; done) & wait`)
+	require.NoError(t, holder.Process.Signal(syscall.SIGTERM))
+	s.expect(0, "guard run job -- test -e cleaned")
+	status, _ := holder.finish()
+	assert.Equal(t, 128+15, status)
+}
+
+func TestLossReachesTheCommandOfANestedRun(t *testing.T) {
+	s := newShell(t)
+	holder := s.hold("outer -- guard run inner", `(trap "" TERM; echo ready; exec sleep 600) & wait`)
+	s.expect(0, "guard break outer")
+	status, _ := holder.finish()
+	assert.Equal(t, exitLost, status)
+}
+
 func TestLossEndsTheWholeGroupBeforeTheLeaseRunsOut(t *testing.T) {
 	s := newShell(t)
 	network := redistest.NewProxy(t, s.server.Addr)
@@ -224,19 +242,52 @@ func TestCommandAndItsChildrenDieWithGuard(t *testing.T) {
 	assert.Equal(t, -1, status)
 }
 
+func (s *shell) onTerminal(script string) (*exec.Cmd, *os.File) {
+	cmd := s.command(script)
+	terminal, err := pty.Start(cmd)
+	require.NoError(s, err)
+	s.Cleanup(func() { _ = terminal.Close() })
+	return cmd, terminal
+}
+
+func (s *shell) press(terminal *os.File, keys string) {
+	_, err := terminal.WriteString(keys)
+	require.NoError(s, err)
+}
+
+func TestInAPipelineWhoeverAsksGetsTheTerminal(t *testing.T) {
+	s := newShell(t)
+	for _, pipeline := range []string{
+		`echo | guard run job -- sh -c 'read word </dev/tty; echo "[$word]"'`,
+		`guard run job -- sh -c 'echo; until [ -e read ]; do sleep 0.05; done' | { read started; read word </dev/tty; echo "[$word]"; touch read; }`,
+	} {
+		script, terminal := s.onTerminal(pipeline)
+		s.press(terminal, "typed\n")
+		s.await(terminal, "[typed]")
+		require.NoError(t, script.Wait())
+	}
+}
+
+func TestCtrlCStopsTheCallingScript(t *testing.T) {
+	s := newShell(t)
+	for _, redirect := range []string{"", "</dev/null"} {
+		script, terminal := s.onTerminal(`exec bash -c "guard run job -- sh -c '` + stay + `' ` + redirect + `; touch next"`)
+		s.await(terminal, "ready")
+		s.press(terminal, "\x03")
+		require.Error(t, script.Wait())
+		assert.NoFileExists(t, filepath.Join(s.dir, "next"))
+	}
+}
+
 func TestOnATerminalItSaysWhomItWaitsForAndLendsTheKeyboard(t *testing.T) {
 	s := newShell(t)
 	holder := s.hold("job --label backup", stay)
-	script := s.command(`guard run job -- sh -c 'echo ready; read word; echo "[$word]"'; read word; echo "<$word>"`)
-	terminal, err := pty.Start(script)
-	require.NoError(t, err)
-	defer func() { require.NoError(t, terminal.Close()) }()
+	script, terminal := s.onTerminal(`guard run job -- sh -c 'echo ready; read word; echo "[$word]"'; read word; echo "<$word>"`)
 
 	s.await(terminal, fmt.Sprintf("pid %d backup", holder.Process.Pid))
 	require.NoError(t, holder.Process.Signal(syscall.SIGTERM))
 	s.await(terminal, "ready")
-	_, err = terminal.WriteString("\x1a" + "first\nsecond\n") // Ctrl-Z must not suspend it
-	require.NoError(t, err)
+	s.press(terminal, "\x1a"+"first\nsecond\n") // Ctrl-Z must not suspend it
 	s.await(terminal, "[first]")
 	s.await(terminal, "<second>")
 	require.NoError(t, script.Wait())

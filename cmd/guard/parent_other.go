@@ -4,4 +4,4 @@ package main
 
 import "syscall"
 
-func dieWithParent(*syscall.SysProcAttr) {}
+func adoptDescendants(*syscall.SysProcAttr) {}

@@ -56,15 +56,19 @@ group gets TERM and then KILL, before anyone else can get the lock.`,
 			}
 			j.name, j.command = args[0], args[1:]
 			j.waitLimited, j.semaphore = j.noWait || cmd.Flags().Changed("wait"), cmd.Flags().Changed("limit")
+			if server.interop && (j.semaphore || j.read || j.write) {
+				return errors.New("--interop shares only plain locks, so --limit, --read and --write would not exclude them")
+			}
 			if !cmd.Flags().Changed("label") {
 				j.label = filepath.Base(j.command[0]) // its arguments may be secret
 			}
 			if _, err := exec.LookPath(j.command[0]); err != nil {
 				return cannotStart(err)
 			}
-			return server.use(func(client *guard.Client) error { return j.run(client, server.prefix) })
+			return server.use(func(client *guard.Client) error { return j.run(client, server) })
 		},
 	}
+	run.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return fmt.Errorf("%w\nusage: guard %s", err, cmd.Use) })
 	flags := run.Flags()
 	flags.DurationVar(&j.wait, "wait", 0, "give up after this long (default: never)")
 	flags.BoolVar(&j.noWait, "no-wait", false, "give up after one try")
@@ -79,7 +83,7 @@ group gets TERM and then KILL, before anyone else can get the lock.`,
 	return run
 }
 
-func (j *job) run(client *guard.Client, prefix string) error {
+func (j *job) run(client *guard.Client, server *connection) error {
 	signals := make(chan os.Signal, 8)
 	for _, s := range passedOn {
 		if !signal.Ignored(s) { // as under nohup
@@ -91,7 +95,7 @@ func (j *job) run(client *guard.Client, prefix string) error {
 	stopWatching := j.watchWait(waiting, client, signals, interrupt)
 
 	// One variable for each lock, so that nested runs of other names stay apart.
-	variable := fmt.Sprintf("GUARD_OWNER_%.8X", sha256.Sum256([]byte(prefix+"\x00"+j.name)))
+	variable := fmt.Sprintf("GUARD_OWNER_%.8X", sha256.Sum256([]byte(server.prefix+"\x00"+j.name)))
 	owner := j.owner(waiting, client, os.Getenv(variable))
 	err := j.withLock(waiting, client, owner, func(ctx context.Context, _ struct{}) error {
 		if stopWatching(); ctx.Err() != nil {
@@ -100,7 +104,7 @@ func (j *job) run(client *guard.Client, prefix string) error {
 		token, _ := guard.Token(ctx, j.name)
 		command := exec.Command(j.command[0], j.command[1:]...)
 		command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-		command.Env = append(os.Environ(), fmt.Sprint("GUARD_TOKEN=", token), variable+"="+owner)
+		command.Env = slices.Concat(os.Environ(), server.environment(), []string{fmt.Sprint("GUARD_TOKEN=", token), variable + "=" + owner})
 		return supervise(command, signals, ctx.Done(), ticket.Margin(j.ttl)/2)
 	})
 	if cause := context.Cause(waiting); cause != nil {
@@ -155,7 +159,9 @@ func (j *job) withLock(ctx context.Context, client *guard.Client, owner string, 
 		state, inspectErr := client.Inspect(ctx, j.name)
 		wait = max(j.wait-time.Since(began), 0)
 		switch {
-		case inspectErr != nil, !slices.Contains([]guard.Kind{"", guard.KindMutex, guard.KindRWLock}, state.Kind):
+		case inspectErr != nil:
+			return inspectErr
+		case !slices.Contains([]guard.Kind{"", guard.KindMutex, guard.KindRWLock}, state.Kind):
 			return err
 		case state.Kind != guard.KindMutex || !j.read && !j.write:
 			write = j.write || state.Kind == guard.KindRWLock
@@ -184,7 +190,7 @@ func (j *job) watchWait(ctx context.Context, client *guard.Client, signals <-cha
 		defer close(stopped)
 		select {
 		case s := <-signals:
-			interrupt(exitError{status: 128 + int(s.(syscall.Signal))})
+			interrupt(killedBy(s.(syscall.Signal)))
 		case <-ctx.Done():
 		}
 	}()
@@ -208,19 +214,12 @@ func describeHolders(state guard.State) string {
 
 func cannotStart(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exitError{127, err}
+		return exitError{status: 127, err: err}
 	}
-	return exitError{126, err}
+	return exitError{status: 126, err: err}
 }
 
-// exitStatus turns the result of Wait into what a shell would report.
-func exitStatus(err error) error {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
-		return err
-	}
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return exitError{status: 128 + int(status.Signal())}
-	}
-	return exitError{status: exit.ExitCode()}
+// killedBy returns what a shell would report.
+func killedBy(s syscall.Signal) exitError {
+	return exitError{status: 128 + int(s), interrupted: s == syscall.SIGINT}
 }

@@ -21,7 +21,10 @@ func supervise(command *exec.Cmd, _ <-chan os.Signal, lost <-chan struct{}, _ ti
 		<-lost
 		_ = command.Process.Kill() // it has usually exited
 	}()
-	return exitStatus(command.Wait())
+	_ = command.Wait() // the status says it all
+	return exitError{status: command.ProcessState.ExitCode()}
 }
+
+func passOnInterrupt(bool) {}
 
 func newReaper() *cobra.Command { return &cobra.Command{Use: "reap", Hidden: true} }

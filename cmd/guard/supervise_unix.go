@@ -4,17 +4,16 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"runtime"
 	"syscall"
 	"time"
-
-	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 )
+
+// How long the rest of a group may clean up after a signal has ended its leader.
+const cleanUpWithin = 10 * time.Second
 
 var passedOn = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2}
 
@@ -31,80 +30,89 @@ func supervise(command *exec.Cmd, signals <-chan os.Signal, lost <-chan struct{}
 
 	// A suspended guard would stop renewing. The command inherits this.
 	signal.Ignore(syscall.SIGTSTP)
-	ownGroup := syscall.Getpgrp()
-	terminalGroup, err := unix.IoctlGetInt(0, unix.TIOCGPGRP)
-	foreground := err == nil && terminalGroup == ownGroup
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: foreground}
-	dieWithParent(command.SysProcAttr)
+	tty := openTerminal()
+	defer tty.takeBack()
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: tty.lendAtStart()}
+	adoptDescendants(command.SysProcAttr)
 	err = command.Start()
 	signal.Ignore(syscall.SIGTTIN, syscall.SIGTTOU) // guard may now be in the background
-	if foreground {
-		defer func() { _ = unix.IoctlSetPointerInt(0, unix.TIOCSPGRP, ownGroup) }()
-	}
 	if err != nil {
 		return cannotStart(err)
 	}
-	group := -command.Process.Pid
-	_, _ = fmt.Fprintln(reaper.orders, group) // if it is dead, there is still the parent-death signal
+	g := group{leader: command.Process.Pid, tty: tty}
+	_, _ = fmt.Fprintln(reaper.orders, -g.leader) // if it is dead, there is still the parent-death signal
 
-	exited := make(chan error, 1)
-	go func() { exited <- command.Wait() }()
+	status := g.wait(signals, lost, grace)
+	if !status.Signaled() {
+		return exitError{status: status.ExitStatus()}
+	}
+	exit := killedBy(status.Signal())
+	exit.unseen = tty.lent && !g.ending
+	return exit
+}
+
+// group is the command's process group.
+type group struct {
+	leader int
+	tty    *terminal
+	ending bool // guard has told it to end
+}
+
+// wait returns when the leader has exited. If that was not of its own accord
+// it also waits for the rest, which may still be at the work that the lock protects.
+func (g *group) wait(signals <-chan os.Signal, lost <-chan struct{}, grace time.Duration) (status syscall.WaitStatus) {
+	changes := g.watch()
+	var kill, poll <-chan time.Time
+	exited, killed := false, false
 	for {
 		select {
-		case err := <-exited:
-			return exitStatus(err)
+		case status = <-changes:
+			if exited = !status.Stopped(); exited && kill == nil {
+				kill = time.After(cleanUpWithin)
+			}
 		case s := <-signals:
-			_ = syscall.Kill(group, s.(syscall.Signal)) // it may have just exited
+			g.ending = g.ending || s != syscall.SIGUSR1 && s != syscall.SIGUSR2
+			g.signal(s.(syscall.Signal))
 		case <-lost:
-			terminate(group, grace)
-			return exitStatus(<-exited)
+			g.ending, lost, kill = true, nil, time.After(grace)
+			g.signal(syscall.SIGTERM)
+		case <-kill:
+			killed = true
+			g.signal(syscall.SIGKILL)
+		case <-poll:
+		}
+
+		wantsTerminal := status.Stopped() && (status.StopSignal() == syscall.SIGTTIN || status.StopSignal() == syscall.SIGTTOU)
+		switch {
+		case exited && (killed || !g.ending && !status.Signaled() || syscall.Kill(-g.leader, 0) != nil):
+			return status
+		case wantsTerminal && g.tty.lend(g.leader):
+			status = 0
+			g.signal(syscall.SIGCONT)
+		case exited || wantsTerminal:
+			poll = time.After(20 * time.Millisecond)
 		}
 	}
 }
 
-func terminate(group int, grace time.Duration) {
-	deadline := time.Now().Add(grace)
-	for err := syscall.Kill(group, syscall.SIGTERM); err == nil; err = syscall.Kill(group, 0) {
-		if time.Now().After(deadline) {
-			_ = syscall.Kill(group, syscall.SIGKILL)
-			return
+// watch reaps every child, and reports when the leader stops or exits.
+func (g *group) watch() <-chan syscall.WaitStatus {
+	changes := make(chan syscall.WaitStatus, 1)
+	go func() {
+		for {
+			var status syscall.WaitStatus
+			switch pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED, nil); {
+			case pid == g.leader:
+				changes <- status
+			case err == syscall.ECHILD: //nolint:errorlint // a bare errno
+				return
+			}
 		}
-		time.Sleep(time.Millisecond)
-	}
+	}()
+	return changes
 }
 
-// reaper is a second process that kills the command's group if guard dies. The
-// parent-death signal alone would miss the command's children.
-type reaper struct {
-	process *exec.Cmd
-	orders  io.Writer
-}
-
-func startReaper() (*reaper, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	r := &reaper{process: exec.Command(self, "reap")}
-	r.process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of what kills guard's group
-	if r.orders, err = r.process.StdinPipe(); err != nil {
-		return nil, err
-	}
-	return r, r.process.Start()
-}
-
-func (r *reaper) dismiss() {
-	_ = r.process.Process.Kill()
-	_ = r.process.Wait()
-}
-
-func newReaper() *cobra.Command {
-	return &cobra.Command{Use: "reap", Hidden: true, Run: func(*cobra.Command, []string) {
-		signal.Ignore(passedOn...)
-		var group int
-		if _, err := fmt.Scanln(&group); err == nil && group < -1 {
-			_, _ = io.Copy(io.Discard, os.Stdin) // ends when guard does
-			_ = syscall.Kill(group, syscall.SIGKILL)
-		}
-	}}
+func (g *group) signal(s syscall.Signal) {
+	_ = syscall.Kill(-g.leader, s)               // it may have just exited
+	_ = syscall.Kill(-g.leader, syscall.SIGCONT) // or a stopped process would not act on it
 }

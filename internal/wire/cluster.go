@@ -35,7 +35,7 @@ func (c *cluster) route(calls []Call) {
 			fail(calls[i:], unsent{err})
 			return
 		}
-		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil {
+		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil || m.rdb != node {
 			m.send(call)
 		} else { // only a closed cluster client keeps handing out a closed node
 			call.Done(Reply{Err: unsent{redis.ErrClosed}})

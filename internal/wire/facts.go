@@ -19,6 +19,7 @@ const replicaMemory = 15 * time.Second
 // zero value stands for a server that says nothing.
 type facts struct {
 	runID, replID   string
+	standalone      bool // it says that it is one whole server
 	hasReplica      bool
 	replicaSeen     time.Time // when this run, or the one it restarted from, last had one
 	restarted       time.Time // when a run last started here in place of an earlier one
@@ -47,6 +48,7 @@ func (h *history) record(info info) (before, after *facts) {
 	before = h.current.Load()
 	after = &facts{
 		runID: info["run_id"], replID: info["master_replid"], shas: new(sync.Map),
+		standalone:      info["run_id"] != "" && info["cluster_enabled"] == "0",
 		inheritsScripts: strings.HasPrefix(info["redis_version"], "6."),
 	}
 	after.replicaSeen = h.replicaSeen[after.runID]

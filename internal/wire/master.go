@@ -18,6 +18,9 @@ const (
 	silentAfter    = 250 * time.Millisecond // beyond that
 )
 
+// Deleting this field is a write that changes nothing.
+const noField = "~none"
+
 // master is the way to one address. The server behind it may change.
 type master struct {
 	sender   *Sender
@@ -27,12 +30,11 @@ type master struct {
 	listener *notify.Listener
 	ackWait  time.Duration
 
-	standalone bool // known not to be in a cluster, so that a script may take any keys
-
 	start    sync.Once
 	ctx      context.Context // ends when the Sender closes, or its Redis client does
 	retire   context.CancelFunc
 	caching  sync.Map    // *Script, while it is being loaded
+	sharded  atomic.Bool // it has refused keys from different slots
 	outdated atomic.Bool // another server than the known one has answered
 }
 
@@ -66,12 +68,11 @@ func (m *master) flush(calls []Call) {
 		fail(calls, unsent{redis.ErrClosed})
 		return
 	}
-	calls = m.merge(calls)
 	if m.sender.cluster != nil { // a silent master gives no error to act on
 		defer time.AfterFunc(m.ackWait+silentAfter, m.sender.cluster.reload).Stop()
 	}
 	if facts := m.history.current.Load(); facts != nil && !m.outdated.Swap(false) {
-		if calls = m.exchange(facts, calls, false); len(calls) == 0 {
+		if calls = m.exchange(facts, m.merge(facts, calls), false); len(calls) == 0 {
 			return
 		}
 	}
@@ -114,6 +115,12 @@ func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded
 	_, err := pipe.Exec(ctx) // each command carries its own error
 	m.sender.noteAnswer(err)
 	m.failed(err)
+
+	if says(err, "-readonly") {
+		// Redis 6.2 wraps a script's error, so go-redis would keep this connection
+		// to a demoted master. It drops one on which a plain write is refused.
+		defer m.query("hdel", calls[0].Args[0], noField)
+	}
 
 	changed, unacked := m.verify(facts, identity), shortfall(wait, acks)
 	for i, call := range calls {

@@ -7,7 +7,10 @@ const leastToMerge = 4
 
 // merge replaces a batch's calls that have an Express script by one call of it.
 // Redis spends about as long starting a script as running a short path.
-func (m *master) merge(calls []Call) []Call {
+func (m *master) merge(facts *facts, calls []Call) []Call {
+	if !facts.standalone || m.sharded.Load() {
+		return calls // a proxy might route all the keys by the first
+	}
 	var express *Script
 	n, size := 0, 0
 	for i := range calls {
@@ -15,7 +18,7 @@ func (m *master) merge(calls []Call) []Call {
 			express, n, size = calls[i].Express, n+1, size+len(calls[i].Args)
 		}
 	}
-	if n < leastToMerge || !m.standalone {
+	if n < leastToMerge {
 		return calls
 	}
 
@@ -36,6 +39,9 @@ func (m *master) merge(calls []Call) []Call {
 
 // split gives each part its reply, or sends it again by itself if it has not run.
 func (m *master) split(parts []Call, whole Reply) {
+	if says(whole.Err, "crossslot") {
+		m.sharded.Store(true)
+	}
 	values, _ := whole.Value.([]any)
 	for i, part := range parts {
 		reply := whole

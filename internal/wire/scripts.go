@@ -77,7 +77,7 @@ func (m *master) cache(facts *facts, script *Script, key string) error {
 		if !facts.describe(conn.Info(m.ctx, "server")) {
 			// Such as a former master, to which this idle connection still leads.
 			// It answers a write with an error that makes go-redis drop it.
-			return conn.Eval(m.ctx, "return redis.call('hdel', KEYS[1], '~none')", []string{key}).Err()
+			return conn.HDel(m.ctx, key, noField).Err()
 		}
 		return conn.Eval(m.ctx, facts.cached(script), nil).Err()
 	})

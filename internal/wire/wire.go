@@ -101,7 +101,6 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		s.cluster = newCluster(s, rdb)
 	case *redis.Client:
 		s.single = newMaster(s, rdb, &history{})
-		s.single.standalone = true
 	default:
 		if config.Replicas > 0 {
 			return nil, fmt.Errorf("Replicas(%d) needs a *redis.Client or *redis.ClusterClient: "+
