@@ -216,24 +216,67 @@ func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.
 	}
 }
 
+// faulty returns a process whose scripts call fault instead of Redis while it
+// is set. Its subscription stays up, so no reconnect prompts a renewal.
+func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
+	rdb, proxy := e.connect(nil)
+	rdb.AddHook(pipelineHook(func([]redis.Cmder) error {
+		if f := fault.Load(); f != nil {
+			return (*f)()
+		}
+		return nil
+	}))
+	p := e.processOn(rdb, guard.Replicas(0), guard.RestartGrace(0))
+	p.net = proxy
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	e.settle()
+	return p
+}
+
+var failFast = func() error { return errors.New("connection pool timeout") }
+
+func TestRenewalIsRetriedAndNeverQueuesBehindAHungOne(t *testing.T) {
+	simulated(t, func(e *env) {
+		hang := func() error { <-e.ctx.Done(); return e.ctx.Err() }
+		for _, outage := range []func() error{failFast, hang} {
+			var fault atomic.Pointer[func() error]
+			lease := e.lock(e.faulty(&fault), guard.TTL(ttl))
+			time.Sleep(ttl/3 - time.Millisecond)
+			fault.Store(&outage)
+			time.Sleep(ttl / 3)
+			fault.Store(nil)
+			time.Sleep(ttl)
+			require.NoError(e, lease.Unlock())
+		}
+	})
+}
+
+func TestLeaseCountsFromTheRequestAndNotFromItsReply(t *testing.T) {
+	simulated(t, func(e *env) {
+		var fault atomic.Pointer[func() error]
+		p := e.faulty(&fault)
+		lease := e.lock(p, guard.TTL(ttl))
+		slow := p.net.Trap(redistest.HoldReply, isRenew)
+		e.wait(slow.Sprung)
+		fault.Store(&failFast)
+		time.Sleep(ttl / 3)
+		slow.Release()
+
+		e.wait(lease.Context().Done())
+		assert.InDelta(e, ttl/5, e.admin.PTTL(e.ctx, key).Val(), float64(2*time.Millisecond))
+	})
+}
+
 func TestHandOffAtTheEndOfALeaseIsLostInTime(t *testing.T) {
 	simulated(t, func(e *env) {
 		const long = 5 * time.Minute
-		var broken atomic.Bool
-		defer broken.Store(false)
-		rdb, _ := e.connect(nil)
-		rdb.AddHook(pipelineHook(func([]redis.Cmder) error {
-			if broken.Load() {
-				return errors.New("only the subscription still works")
-			}
-			return nil
-		}))
-		p := e.processOn(rdb, guard.Replicas(0), guard.RestartGrace(0))
-		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-		holder := e.lock(e.warm())
+		var fault atomic.Pointer[func() error]
+		defer fault.Store(nil)
+		p := e.faulty(&fault)
+		holder := e.lock(e.warm(), guard.TTL(time.Hour))
 		waiter := e.start(p.guard(guard.TTL(long), neverCheck).WithLockContext)
 		e.untilTickets(2)
-		broken.Store(true)
+		fault.Store(&failFast)
 		time.Sleep(long - 3*time.Second)
 		require.NoError(e, holder.Unlock())
 		waiter.inside()

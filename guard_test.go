@@ -144,7 +144,6 @@ func TestLossIsToldBeforeRedisExpiresTheLease(t *testing.T) {
 	simulated(t, func(e *env) {
 		p := e.warm()
 		lease := e.lock(p, guard.TTL(ttl))
-		p.net.Delay(ttl / 8) // a lease counts from the request, not from the reply
 		time.Sleep(ttl * 2 / 3)
 		p.net.Stall(redistest.All)
 

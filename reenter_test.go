@@ -98,6 +98,26 @@ func TestLeaseTakenInACallbackOutlastsIt(t *testing.T) {
 	})
 }
 
+func TestGrantIsNotPassedOnWhileAReentryHoldsIt(t *testing.T) {
+	simulated(t, func(e *env) {
+		blocker, p := e.lock(e.process()), e.warm()
+		var lease *guard.Lease
+		first := e.start(func(ctx context.Context, _ func(context.Context, int) error, _ ...guard.Option) error {
+			return p.guard().WithLock(ctx, func(int) (err error) {
+				lease, err = p.mutex().Lock(ctx)
+				return err
+			})
+		}).outside()
+		next := e.start(p.guard().WithLockContext).outside()
+
+		require.NoError(e, blocker.Unlock())
+		require.NoError(e, first.finish())
+		next.outside()
+		require.NoError(e, lease.Unlock())
+		assert.Greater(e, next.inside().token(), lease.Token())
+	})
+}
+
 func TestReentryIsRefusedOnceTheHoldIsLost(t *testing.T) {
 	each(t, func(e *env) {
 		g := e.process().guard()

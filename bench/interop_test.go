@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bsm/redislock"
 	"github.com/cenkalti/backoff/v4"
 	"github.com/go-redsync/redsync/v4"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
@@ -81,6 +82,8 @@ func TestRedsync(t *testing.T) {
 	ours, theirs := guard.NewMutex(client, "job"), locks.NewMutex("job", redsync.WithExpiry(3*time.Second))
 	lease := must(ours.Lock(ctx))
 	require.Error(t, theirs.TryLockContext(ctx))
+	_, err := redislock.Obtain(ctx, server.Admin, "job", time.Minute, nil)
+	require.ErrorContains(t, err, "WRONGTYPE") // as docs/migrating.md warns
 	require.NoError(t, lease.Unlock())
 	require.NoError(t, theirs.LockContext(ctx)) // and crashes
 	require.NoError(t, must(ours.Lock(ctx, noPolling)).Unlock())
