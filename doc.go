@@ -9,7 +9,8 @@
 // WithLock waits its turn, renews the lease while the callback runs, and
 // releases however the callback ends. [Guard] admits one holder, [Semaphore] up
 // to a limit, and [RWGuard] one writer or any number of readers. [Mutex] is for
-// a hold that no closure fits.
+// a hold that no closure fits, and [Client.WithLocks] for several at once.
+// [Flight] runs a job once for all who ask, and [Value] keeps its resource in Redis.
 //
 // Constructors do no I/O and cannot fail: a bad argument is [ErrInvalid] on use.
 // Everything is safe for concurrent use. Make one [Client] per process; the

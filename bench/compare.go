@@ -45,7 +45,11 @@ func compare(s *session, server *redistest.Server) {
 		var own, best figures
 		for _, l := range libraries {
 			f := medians(measured[l.name])
-			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %.0f | %.0f |\n", w.name, l.name, f.rate, f.waitMS, f.fairness, f.cpuMicros, f.allocs)
+			allocs := fmt.Sprintf("%.0f", f.allocs)
+			if l.name == "Redisson" {
+				allocs = "" // not measured
+			}
+			fmt.Printf("| %s | %s | %.0f | %.2f | %.2f | %.0f | %s |\n", w.name, l.name, f.rate, f.waitMS, f.fairness, f.cpuMicros, allocs)
 			switch l.name {
 			case "guard":
 				own = f
@@ -56,7 +60,12 @@ func compare(s *session, server *redistest.Server) {
 				}
 			}
 		}
-		ratios = append(ratios, fmt.Sprintf("| %s | %.2f× | %.3f× |", w.name, own.rate/best.rate, own.waitMS/best.waitMS))
+		if own.rate > 0 && best.rate > 0 {
+			ratios = append(ratios, fmt.Sprintf("| %s | %.2f× | %.3f× |", w.name, own.rate/best.rate, own.waitMS/best.waitMS))
+		}
+	}
+	if len(ratios) == 0 {
+		return
 	}
 	fmt.Printf("\n| guard ÷ the best Go peer | Holds/s | p99.9 wait |\n|---|--:|--:|\n%s\n", strings.Join(ratios, "\n"))
 }

@@ -107,7 +107,7 @@ func checkCounters(t *testing.T, f *fleet) {
 }
 
 // TestProtectionIsWhatPreventsTwoHolders runs each scenario with the defaults,
-// and with Replicas(0) and RestartGrace(0), where the checker must object.
+// and with the matching protection off, where the checker must object.
 func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 	contested := lock{"mutex", "contested"}
 	entered := func(f *fleet, p *process) { f.until("the worker holds", func() bool { return p.lastEntry > 0 }) }
@@ -128,7 +128,7 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 			f := newFleet(t, c, 2)
 			cutReplication(s.master, s.replica)
 			f.workers[0].tell("hold")
-			if c.Unprotected {
+			if c.NoReplicas {
 				entered(f, f.workers[0])
 			} else {
 				redistest.Eventually(t, "the master has granted it", func() bool { return s.master.Do("exists", contested.key()).Val() == int64(1) })
@@ -140,13 +140,14 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 		},
 	}
 	for name, forget := range scenarios {
-		for _, c := range []config{{TTL: longTTL}, {TTL: time.Minute, Unprotected: true}} {
-			t.Run(fmt.Sprintf("%s/unprotected=%v", name, c.Unprotected), func(t *testing.T) {
+		unprotected := config{TTL: time.Minute, NoReplicas: name == "failover", NoGrace: name == "restart"}
+		for off, c := range map[bool]config{false: {TTL: longTTL}, true: unprotected} {
+			t.Run(fmt.Sprintf("%s/unprotected=%v", name, off), func(t *testing.T) {
 				parallelUnlessShort(t)
 				f := forget(t, c)
 				f.workers[1].tell("hold")
 				entered(f, f.workers[1])
-				if found := f.violations(); c.Unprotected {
+				if found := f.violations(); off {
 					assert.Contains(t, fmt.Sprint(found), "two holders")
 				} else {
 					assert.Empty(t, found)

@@ -80,6 +80,7 @@ func cutReplication(master, replica *redistest.Server) (mend func()) {
 	return func() {
 		replica.Do("config", "set", "masteruser", "")
 		replica.Do("config", "set", "masterauth", "")
+		replica.Do("config", "rewrite") // Sentinel may have saved the wrong ones
 	}
 }
 

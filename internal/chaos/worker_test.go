@@ -28,13 +28,13 @@ const workerEnv = "GUARD_CHAOS_WORKER"
 
 // config is what a worker process is started with.
 type config struct {
-	Addrs             []string
-	Sentinel, Cluster bool
-	TTL               time.Duration
-	Unprotected       bool // Replicas(0) and RestartGrace(0)
-	KeepsData         bool // no fault erases a Value, so it can be checked
-	Pause             time.Duration
-	Seed              uint64
+	Addrs               []string
+	Sentinel, Cluster   bool
+	TTL                 time.Duration
+	NoReplicas, NoGrace bool // Replicas(0), RestartGrace(0)
+	KeepsData           bool // no fault erases a Value, so it can be checked
+	Pause               time.Duration
+	Seed                uint64
 }
 
 // worker is a process that takes locks and reports each step on its stdout.
@@ -57,8 +57,11 @@ func TestWorker(t *testing.T) {
 	w := &worker{t: t, networks: map[string]*redistest.Proxy{}}
 	require.NoError(t, json.Unmarshal([]byte(os.Getenv(workerEnv)), &w.config))
 	opts := []guard.ClientOption{guard.TTL(w.TTL), guard.Logger(slog.New(slog.DiscardHandler))}
-	if w.Unprotected {
-		opts = append(opts, guard.Replicas(0), guard.RestartGrace(0))
+	if w.NoReplicas {
+		opts = append(opts, guard.Replicas(0))
+	}
+	if w.NoGrace {
+		opts = append(opts, guard.RestartGrace(0))
 	}
 	w.client = guard.NewClient(w.connect(), opts...)
 	require.NoError(t, guard.New(w.client, fmt.Sprint(os.Getpid()), 0).WithLock(t.Context(), func(int) error { return nil }))
