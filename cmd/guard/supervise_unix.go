@@ -104,7 +104,7 @@ func (g *group) watch() <-chan syscall.WaitStatus {
 			switch pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED, nil); {
 			case pid == g.leader:
 				changes <- status
-			case err == syscall.ECHILD: //nolint:errorlint // a bare errno
+			case err == syscall.ECHILD:
 				return
 			}
 		}
