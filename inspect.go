@@ -13,11 +13,11 @@ type Kind string
 
 // The kinds.
 const (
-	KindMutex     = Kind(script.Mutex)
-	KindSemaphore = Kind(script.Semaphore)
-	KindRWLock    = Kind(script.ReadWrite)
-	KindValue     = Kind(script.Value)
-	KindFlight    = Kind(script.Flight)
+	KindMutex     Kind = "mutex"
+	KindSemaphore Kind = "semaphore"
+	KindRWLock    Kind = "rwlock"
+	KindValue     Kind = "value"
+	KindFlight    Kind = "flight"
 
 	// KindForeign is a key with a TTL that this package did not write, which it
 	// takes for another library's lock. Its one holder has only a TimeLeft.
