@@ -151,8 +151,11 @@ func (h *hold) lead(ctx context.Context, p *party, before reading, run job) (fli
 		result.Data, err = run(ctx)
 		return err
 	})
-	if loss := h.ended(); loss != nil || result.err != nil && hasEnded(&h.ctx) {
-		return result, lostRun(h.name, result.err, loss) // followers must not inherit it
+	if loss := h.ended(); loss != nil {
+		return result, outcome(h.name, result.err, loss)
+	}
+	if result.err != nil && hasEnded(&h.ctx) {
+		return result, result.err // followers must not inherit it
 	}
 	if result.Failed = result.err != nil; result.Failed {
 		result.Data = result.err.Error()
@@ -176,7 +179,7 @@ func (h *hold) lead(ctx context.Context, p *party, before reading, run job) (fli
 	select {
 	case loss := <-refusal:
 		if loss != nil {
-			return result, lostRun(h.name, result.err, loss)
+			return result, outcome(h.name, result.err, loss)
 		}
 	case <-time.After(deliveryPatience):
 	}
@@ -190,12 +193,4 @@ func (h *hold) lead(ctx context.Context, p *party, before reading, run job) (fli
 func hasEnded(ctx context.Context) bool {
 	deadline, limited := ctx.Deadline()
 	return ctx.Err() != nil || limited && !time.Now().Before(deadline)
-}
-
-// lostRun is outcome for an error that has been through outcome already.
-func lostRun(name string, result, loss error) error {
-	if loss == nil {
-		return result
-	}
-	return outcome(name, result, loss)
 }

@@ -11,10 +11,7 @@ import (
 	"github.com/guard/guard/internal/script"
 )
 
-var (
-	errNilContext  = errors.New("the context is nil")
-	errNilCallback = errors.New("the callback is nil")
-)
+var errNilContext = errors.New("the context is nil")
 
 // lock is what the exported types have in common: a name, a kind and defaults.
 type lock struct {
@@ -136,8 +133,8 @@ func (r *request) acquire(ctx context.Context) (h *hold, err error) {
 
 // with is the WithLockContext of every type.
 func with[T any](ctx context.Context, l *lock, resource T, fn func(context.Context, T) error, opts []Option) (err error) {
-	if fn == nil {
-		return invalid(l.name, errNilCallback)
+	if err := notNil("the callback", fn != nil); err != nil {
+		return invalid(l.name, err)
 	}
 	r, err := l.request(ctx, opts)
 	if err != nil {

@@ -55,11 +55,7 @@ func (r *request) fly(ctx context.Context, run job) (flightResult, error) {
 			return r.represent(ctx, p, run)
 		}
 		for !isClosed(p.done) {
-			var reason error
-			if r.backoff != nil {
-				wait.due() // only to see whether the caller's policy stops
-				reason = wait.schedule()
-			}
+			reason := wait.keepPace()
 			if reason == nil {
 				reason = wait.sleep(ctx, p.done, time.Time{})
 			}

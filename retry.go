@@ -78,6 +78,16 @@ func (p *patience) due() bool {
 	return true
 }
 
+// keepPace follows the policy without retrying, for a caller who waits behind
+// another. It returns an error once the policy stops.
+func (p *patience) keepPace() error {
+	if p.backoff == nil {
+		return nil // the default never stops
+	}
+	p.due()
+	return p.schedule()
+}
+
 // deadline returns when the wait ends, or the zero time.
 func (p *patience) deadline() time.Time {
 	switch {

@@ -72,11 +72,7 @@ func (w *waiter) advance() (*hold, error) {
 	w.wakeAt = time.Time{}
 	leads, left, passed := w.place.Look()
 	if !leads {
-		if w.backoff == nil {
-			return nil, nil
-		}
-		w.due() // only to see whether the caller's policy stops
-		err := w.schedule()
+		err := w.keepPace()
 		if errors.Is(err, errBackoffStopped) {
 			err = errNeverTried
 		}

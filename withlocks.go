@@ -27,8 +27,8 @@ func (c *Client) WithLocks(ctx context.Context, names []string, fn func(context.
 		}
 		requests = append(requests, r)
 	}
-	if fn == nil {
-		return invalid(requests[0].name, errNilCallback)
+	if err := notNil("the callback", fn != nil); err != nil {
+		return invalid(requests[0].name, err)
 	}
 
 	holds, err := acquireAll(ctx, requests)
