@@ -13,6 +13,7 @@ import (
 
 	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
@@ -47,7 +48,7 @@ func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := &Client{
 		clientSettings: clientSettings{
 			defaults: settings{ttl: defaultTTL, maxWait: noLimit, permits: 1, codec: jsonCodec{}},
-			prefix:   "guard:", replicas: wire.AutoReplicas, restartGrace: ticket.AutoGrace,
+			prefix:   "guard:", replicas: wire.AutoReplicas, ackTimeout: timing.DefaultAckTimeout, restartGrace: ticket.AutoGrace,
 		},
 		rdb: rdb, closing: make(chan struct{}), stopped: make(chan struct{}), holds: map[*hold]struct{}{},
 	}
@@ -61,7 +62,7 @@ func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	}
 	if c.err == nil {
 		c.engine, c.err = ticket.NewEngine(rdb, ticket.Config{
-			Prefix: c.prefix, Replicas: c.replicas, RestartGrace: c.restartGrace, Warn: c.warnOnce,
+			Prefix: c.prefix, Replicas: c.replicas, AckTimeout: c.ackTimeout, RestartGrace: c.restartGrace, Warn: c.warnOnce,
 		})
 	}
 	return c

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -196,7 +197,9 @@ func (e *env) until(what string, done func() bool) {
 
 func (e *env) untilNoKeys() {
 	e.Helper()
-	e.until("no key is left", func() bool { return len(e.admin.Keys(e.ctx, "*").Val()) == 0 })
+	e.until("no key is left", func() bool {
+		return !slices.ContainsFunc(e.admin.Keys(e.ctx, "*").Val(), func(key string) bool { return key != replicasKey })
+	})
 }
 
 // untilTickets waits until the lock has n tickets, held or waiting.

@@ -46,14 +46,14 @@ func (r *request) ask(ctx context.Context, call wire.Call) (any, error) {
 }
 
 // fetch reads a Value's data or a Flight's result.
-func (r *request) fetch(ctx context.Context, recordKey string) (script.Record, error) {
-	reply, err := r.ask(ctx, script.Fetch(recordKey))
+func (r *request) fetch(ctx context.Context, call wire.Call) (script.Record, error) {
+	reply, err := r.ask(ctx, call)
 	if err != nil {
 		return script.Record{}, err
 	}
 	record, err := script.ParseRecord(reply)
 	if err != nil {
-		return record, r.refuse(ErrConflict, fmt.Errorf("%.200q: %w", recordKey, err))
+		return record, r.refuse(ErrConflict, fmt.Errorf("%.200q: %w", call.Args[0], err))
 	}
 	return record, nil
 }

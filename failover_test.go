@@ -2,9 +2,7 @@ package guard_test
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,104 +15,6 @@ import (
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
-
-// replicate attaches a replica through a proxy, so that a test can stall it
-// while the master still lists it.
-func (e *env) replicate() (*redistest.Server, *redistest.Proxy) {
-	link := redistest.NewProxy(e, e.server.Addr)
-	replica := redistest.Start(e, "--replicaof", "127.0.0.1", link.Port())
-	redistest.AwaitReplication(e, e.server)
-	return replica, link
-}
-
-func (e *env) requireUnavailable(p *process, cause string) {
-	e.Helper()
-	var err error
-	e.until("the call fails with: "+cause, func() bool { // a slow machine may say "no answer" first
-		err = p.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait())
-		return err == nil || strings.Contains(err.Error(), cause)
-	})
-	require.ErrorIs(e, err, guard.ErrUnavailable)
-}
-
-func TestGrantCountsOnlyOnceAReplicaHasIt(t *testing.T) {
-	e := onRedis(t)
-	replica, link := e.replicate()
-	p := e.warm(guard.TTL(time.Hour))
-	require.NoError(e, p.guard().WithLock(e.ctx, func(int) error {
-		return replica.Admin.HGet(e.ctx, key, "~").Err()
-	}))
-
-	link.Stall(redistest.All)
-	e.requireUnavailable(p, "0 of 1 replicas")
-	e.untilNoKeys() // the grant was withdrawn
-	require.NoError(e, e.process(guard.Replicas(0)).guard().WithLock(e.ctx, nothing))
-
-	waiter := e.start(p.guard().WithLockContext).outside()
-	link.Heal()
-	require.NoError(e, waiter.inside().finish())
-	e.requireUnavailable(e.process(guard.Replicas(2)), "of 2 replicas")
-}
-
-func TestHandOffIsNotUsedBeforeAReplicaHasIt(t *testing.T) {
-	e := onRedis(t)
-	_, link := e.replicate()
-	holder := e.lock(e.process())
-	waiter := e.start(e.warm().guard().WithLockContext)
-	e.untilTickets(2)
-	waiter.outside()
-
-	link.Stall(redistest.All)
-	require.NoError(e, holder.Unlock())
-	time.Sleep(time.Second)
-	waiter.outside()
-	link.Heal()
-	waiter.inside()
-}
-
-func TestUnacknowledgedRenewalsLoseTheHold(t *testing.T) {
-	e := onRedis(t)
-	_, link := e.replicate()
-	holder := e.lock(e.process(guard.TTL(ttl)))
-	link.Stall(redistest.All)
-	e.wait(holder.Context().Done())
-	require.ErrorIs(e, holder.Unlock(), guard.ErrLost)
-}
-
-func TestReplicaIsNoticedLaterAndRememberedFor15Seconds(t *testing.T) {
-	e := onRedis(t)
-	p := e.warm()
-	var waits atomic.Bool
-	p.net.Watch(func(request []byte) { waits.Store(waits.Load() || strings.Contains(string(request), "\r\nwait\r\n")) })
-	other := guard.New(p.Client, "other", 0)
-	holder, err := guard.NewMutex(p.Client, "held").Lock(e.ctx)
-	require.NoError(e, err)
-
-	replica, _ := e.replicate()
-	e.until("grants wait for the replica", func() bool { return other.WithLock(e.ctx, nothing) == nil && waits.Load() })
-
-	replica.Kill()
-	killed := time.Now()
-	e.requireUnavailable(p, "0 of 1 replicas")
-	require.NoError(e, other.WithLock(e.ctx, nothing))
-	assert.Greater(e, time.Since(killed), 10*time.Second)
-	require.NoError(e, holder.Unlock(), "a hold with the default TTL outlasts the outage")
-}
-
-func TestReplicasAreFoundByRoleWhereInfoIsRefused(t *testing.T) {
-	e := onRedis(t)
-	_, link := e.replicate()
-	link.Stall(redistest.All)
-	p := e.user("~*", "&*", "+@all", "-info")
-	e.requireUnavailable(p, "0 of 1 replicas")
-	assert.Equal(e, 1, p.log.count("not protected against restart"))
-}
-
-func TestReplicasThatCannotBeHonouredIsAnError(t *testing.T) {
-	e := onRedis(t)
-	e.server.Do("acl", "setuser", "default", "-wait")
-	require.ErrorIs(e, e.process(guard.Replicas(1)).guard().WithLock(e.ctx, e.mustNotRun), guard.ErrDenied)
-}
 
 func TestRestartedMasterAdmitsNobodyForTheLongestTTL(t *testing.T) {
 	e := onRedis(t)
@@ -303,23 +203,6 @@ func TestClosedClusterClientEndsTheWait(t *testing.T) {
 	require.NoError(e, g.WithLock(e.ctx, nothing))
 	require.NoError(e, rdb.Close())
 	require.ErrorIs(e, g.WithLock(e.ctx, e.mustNotRun), guard.ErrClosed)
-}
-
-func TestClusterWaitsForTheReplicaOfTheKeysOwnMaster(t *testing.T) {
-	e, cluster, connect := onCluster(t, true)
-	p, master := connect(), cluster.MasterOf(key)
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	for _, node := range cluster.Nodes {
-		if node.Says("master_port:" + master.Port()) {
-			node.Kill()
-		}
-	}
-	e.requireUnavailable(p, "0 of 1 replicas")
-	for i := range 10 {
-		if other := fmt.Sprint("other", i); cluster.MasterOf("{"+other+"}") != master {
-			require.NoError(e, guard.New(p.Client, other, 0).WithLock(e.ctx, nothing))
-		}
-	}
 }
 
 func TestRecordsAndListWorkForEveryNameOnACluster(t *testing.T) {

@@ -71,6 +71,8 @@ func TestBadInputIsInvalidBeforeAnyIO(t *testing.T) {
 		{"Backoff's function is nil", on(c, guard.Backoff(nil))},
 		{"logger is nil", on(guard.NewClient(rdb, guard.Logger(nil)))},
 		{"Replicas is -1", on(guard.NewClient(rdb, guard.Replicas(-1)))},
+		{"AckTimeout is 5ns", on(guard.NewClient(rdb, guard.AckTimeout(5)))},
+		{"AckTimeout is 1h", on(guard.NewClient(rdb, guard.AckTimeout(time.Hour)))},
 		{"Replicas(1) needs", on(guard.NewClient(wrapper{rdb}, guard.Replicas(1)))},
 		{"observer is nil", on(guard.NewClient(rdb, guard.Observe(nil)))},
 		{"KeepFor has no meaning", on(c, guard.KeepFor(time.Second))},

@@ -47,6 +47,7 @@ type clientSettings struct {
 	prefix       string
 	logger       *slog.Logger
 	replicas     int
+	ackTimeout   time.Duration
 	restartGrace time.Duration
 	interop      bool
 	observer     Observer
@@ -200,13 +201,27 @@ func Logger(logger *slog.Logger) ClientOption {
 	})
 }
 
-// Replicas sets how many replicas must acknowledge a grant or a renewal before
-// it counts; 0 turns that off. The default is one if the master has a replica,
-// or had one in the last 15 s, and otherwise none.
+// Replicas sets the fewest replicas that must acknowledge a grant, a renewal, a
+// store or a Load. By default every replica must, and locks go on without one
+// that has failed once it is clear that the master was not replaced; with
+// Replicas(n) they stop while fewer than n are left. 0 turns all of this off.
 func Replicas(n int) ClientOption {
 	return clientOption(func(c *clientSettings) error {
 		c.replicas = n
 		return atLeast("Replicas", n, 0)
+	})
+}
+
+// AckTimeout sets how long replicas get to acknowledge a write. One that takes
+// longer pauses locks for some seconds, and then stops counting. The default is
+// 1 s, and the range 1 ms to 1 min. Give every Client under a prefix the same.
+func AckTimeout(d time.Duration) ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.ackTimeout = d
+		if d > time.Minute {
+			return fmt.Errorf("AckTimeout is %v, and may be at most %v", d, time.Minute)
+		}
+		return atLeast("AckTimeout", d, time.Millisecond)
 	})
 }
 

@@ -135,7 +135,7 @@ func (p *party) disband() {
 // read fetches the result on the party's behalf.
 func (p *party) read(ctx context.Context, r *request) (read reading, err error) {
 	read.arrivals, read.sent = p.table.arrivals.Load(), time.Now()
-	read.Record, err = r.fetch(ctx, r.resultKey())
+	read.Record, err = r.fetch(ctx, script.Fetch(r.resultKey()))
 	return read, err
 }
 

@@ -66,7 +66,7 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 	if err := checkEncodable[T](r.codec); err != nil {
 		return value, invalid(r.name, err)
 	}
-	record, err := r.fetch(ctx, r.valueKey())
+	record, err := r.fetch(ctx, script.Load(r.valueKey()))
 	if err != nil {
 		return value, err
 	}
@@ -112,7 +112,7 @@ func (r *request) acquireAndFetch(ctx context.Context, recordKey string) (*hold,
 		if err != nil {
 			return nil, script.Record{}, err
 		}
-		record, err := r.afterWait().fetch(ctx, recordKey)
+		record, err := r.afterWait().fetch(ctx, script.Fetch(recordKey))
 		if err == nil && h.ended() == nil {
 			return h, record, nil
 		}

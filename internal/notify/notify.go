@@ -39,6 +39,7 @@ type Handler interface {
 type Listener struct {
 	rdb     redis.UniversalClient
 	handler Handler
+	pattern bool
 	changed chan struct{}
 	reset   chan struct{}
 
@@ -52,6 +53,13 @@ func New(rdb redis.UniversalClient, handler Handler) *Listener {
 		rdb: rdb, handler: handler, channels: map[string]int{},
 		changed: make(chan struct{}, 1), reset: make(chan struct{}, 1),
 	}
+}
+
+// NewForPatterns returns a Listener whose channels are patterns.
+func NewForPatterns(rdb redis.UniversalClient, handler Handler) *Listener {
+	l := New(rdb, handler)
+	l.pattern = true
+	return l
 }
 
 // Add subscribes to channel until Remove has been called as often.
@@ -142,12 +150,16 @@ func (l *Listener) update(ctx context.Context, pubsub *redis.PubSub, had map[str
 	wanted := maps.Clone(l.channels)
 	l.mu.Unlock()
 
+	subscribe, unsubscribe := pubsub.Subscribe, pubsub.Unsubscribe
+	if l.pattern {
+		subscribe, unsubscribe = pubsub.PSubscribe, pubsub.PUnsubscribe
+	}
 	var err error
 	if added := missingFrom(had, wanted); len(added) > 0 {
-		err = pubsub.Subscribe(ctx, added...)
+		err = subscribe(ctx, added...)
 	}
 	if removed := missingFrom(wanted, had); len(removed) > 0 && err == nil {
-		err = pubsub.Unsubscribe(ctx, removed...)
+		err = unsubscribe(ctx, removed...)
 	}
 	return wanted, err
 }

@@ -43,7 +43,7 @@ func Break(key string, newest int64, bell string) wire.Call {
 	if bell != "" {
 		args = append(args, bell)
 	}
-	return wire.Call{Script: breakLock, Keys: 1, Args: args, Replicate: true}
+	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite}
 }
 
 // ParseSnapshot reads the reply to Inspect.

@@ -28,7 +28,8 @@ const AutoGrace = -1
 // Config is fixed for an Engine's life.
 type Config struct {
 	Prefix       string
-	Replicas     int           // or wire.AutoReplicas
+	Replicas     int // or wire.AutoReplicas
+	AckTimeout   time.Duration
 	RestartGrace time.Duration // or AutoGrace
 	Warn         func(message string, cause error)
 }
@@ -59,7 +60,8 @@ func NewEngine(rdb redis.UniversalClient, config Config) (*Engine, error) {
 
 	var err error
 	e.Sender, err = wire.New(rdb, wire.Config{
-		Channel: channel, Replicas: config.Replicas, WatchRestarts: config.RestartGrace != 0, Events: events{e},
+		Channel: channel, Prefix: config.Prefix, AckTimeout: config.AckTimeout,
+		Replicas: config.Replicas, WatchRestarts: config.RestartGrace != 0, Events: events{e},
 	})
 	return e, err
 }

@@ -95,6 +95,9 @@ func (t *Ticket) onReleased(last bool, reply wire.Reply) {
 	case reply.Err != nil || reply.Unacked != nil:
 		r.unknown = true
 		r.retryAt = now.Add(t.releasePause(retryFailedRelease))
+		if reply.Err == nil && r.keepUntil.IsZero() {
+			r.tell(nil) // the repeats are for a master that may have taken over
+		}
 	case script.Done(reply.Value) || r.unknown || !t.trusted(now):
 		r.confirmed = r.confirmed || last
 		r.tell(nil)

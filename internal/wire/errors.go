@@ -46,6 +46,12 @@ func NotRun(err error) bool {
 		redis.IsLoadingError(err) || redis.IsTryAgainError(err) || redis.IsClusterDownError(err)
 }
 
+// refused reports an answer that asking again will not change.
+func refused(err error) bool {
+	return redis.IsPermissionError(err) ||
+		fromRedis(err) && strings.HasPrefix(err.Error(), "ERR") && !redis.IsMaxClientsError(err) && !Denied(err)
+}
+
 func fromRedis(err error) bool {
 	_, ok := errors.AsType[redis.Error](err)
 	return ok

@@ -11,12 +11,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
 )
 
-const (
-	longestAckWait = 500 * time.Millisecond // for one WAIT; a shortfall is retried like any failure
-	silentAfter    = 250 * time.Millisecond // beyond that
-)
+const silentAfter = 750 * time.Millisecond
 
 // Deleting this field is a write that changes nothing.
 const noField = "~none"
@@ -28,25 +27,27 @@ type master struct {
 	history  *history
 	queue    *batcher
 	listener *notify.Listener
-	ackWait  time.Duration
+	patient  redis.UniversalClient // rdb, with time to read a WAIT
 
 	start    sync.Once
 	ctx      context.Context // ends when the Sender closes, or its Redis client does
 	retire   context.CancelFunc
-	caching  sync.Map    // *Script, while it is being loaded
+	caching  sync.Map // *Script, while it is being loaded
+	lastKey  atomic.Pointer[string]
 	sharded  atomic.Bool // it has refused keys from different slots
 	outdated atomic.Bool // another server than the known one has answered
 }
 
 func newMaster(sender *Sender, rdb redis.UniversalClient, history *history) *master {
-	m := &master{sender: sender, rdb: rdb, history: history, ackWait: longestAckWait}
+	m := &master{sender: sender, rdb: rdb, history: history, patient: rdb}
 	m.ctx, m.retire = context.WithCancel(sender.ctx)
 	m.queue = newBatcher(sender, m.ctx.Done(), m.flush)
 	m.listener = notify.New(rdb, subscription{sender})
 	m.listener.Add(sender.Channel)
-	if client, ok := rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
-		// A pipelined WAIT runs under the read timeout, and 0 would mean for ever.
-		m.ackWait = max(min(m.ackWait, client.Options().ReadTimeout/2), time.Millisecond)
+	if client, ok := rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 && sender.Replicas != 0 {
+		if timeout := client.Options().ReadTimeout; timeout/2 < sender.AckTimeout {
+			m.patient = client.WithTimeout(timeout + sender.AckTimeout)
+		}
 	}
 	return m
 }
@@ -54,11 +55,20 @@ func newMaster(sender *Sender, rdb redis.UniversalClient, history *history) *mas
 func (m *master) send(call Call) {
 	m.start.Do(func() {
 		m.sender.spawn(func() { m.listener.Run(m.ctx) })
-		if m.learnable() {
+		if m.pollable() {
 			m.sender.spawn(m.watch)
 		}
 	})
 	m.queue.add(call)
+}
+
+func (m *master) pipeline() pipeline { return pipeline{m.sender.ctx, m.patient.Pipeline()} }
+
+func (m *master) query(args ...any) *redis.Cmd {
+	p := m.pipeline()
+	cmd := p.do(args...)
+	_ = p.exec() // cmd carries the error
+	return cmd
 }
 
 // flush runs a batch. A script's text names the server's run, so NOSCRIPT is
@@ -69,52 +79,55 @@ func (m *master) flush(calls []Call) {
 		return
 	}
 	if m.sender.cluster != nil { // a silent master gives no error to act on
-		defer time.AfterFunc(m.ackWait+silentAfter, m.sender.cluster.reload).Stop()
+		defer time.AfterFunc(silentAfter, m.sender.cluster.reload).Stop()
 	}
-	if facts := m.history.current.Load(); facts != nil && !m.outdated.Swap(false) {
-		if calls = m.exchange(facts, m.merge(facts, calls), false); len(calls) == 0 {
+	m.lastKey.Store(new(calls[0].Args[0]))
+	if run := m.history.current.Load(); run != nil && !m.outdated.Swap(false) && (!m.pollable() || run.polledWithin(timing.StaleAfter)) {
+		if calls = m.exchange(run, m.merge(run, calls), false); len(calls) == 0 {
 			return
 		}
 	}
-	facts, err := m.learn()
+	run, err := m.learn()
 	if err != nil {
 		m.failed(err)
 		fail(calls, unsent{m.explain(err)})
 		return
 	}
-	m.cacheLater(facts, calls)
-	m.exchange(facts, calls, true)
+	m.cacheLater(run, calls)
+	m.exchange(run, calls, true)
 }
 
 // exchange sends calls in one pipeline, so that one WAIT on the same connection
 // covers them all. It returns those whose script the server lacks.
-func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded []Call) {
-	ctx := m.sender.ctx
-	pipe := m.rdb.Pipeline()
-	var identity *redis.StringCmd
-	if facts.runID != "" && (withSource || facts.inheritsScripts) {
-		identity = pipe.Info(ctx, "server") // the script's SHA proves nothing here
+func (m *master) exchange(run *run, calls []Call, withSource bool) (unloaded []Call) {
+	var counted, acks int
+	run.view(func(r *trust.Replicas) { counted, acks = r.Counted(), r.Acks() })
+
+	p := m.pipeline()
+	var identity *redis.Cmd
+	if run.runID != "" && (withSource || run.inheritsScripts) {
+		identity = p.do("info", "server") // the script's SHA proves nothing here
 	}
-	cmds := make([]onceCmd, len(calls))
-	acks := 0
+	sent, need := make([]sentCall, len(calls)), NoAck
 	for i := range calls {
 		call := &calls[i]
-		if call.asking {
-			pipe.Do(ctx, "asking")
+		sent[i].script = call.send(p, run.command(call, withSource)...)
+		if counted > 0 {
+			need = max(need, call.Ack)
 		}
-		cmds[i].Cmd = facts.command(ctx, call, withSource)
-		_ = pipe.Process(ctx, &cmds[i]) // only queues
-		if call.Replicate && acks == 0 {
-			acks = m.acksNeeded(facts)
+		if counted > 0 && call.Ack == AckRead {
+			sent[i].touch = call.send(p, "eval", touchScript, 1, call.Args[0])
 		}
 	}
-	var wait *redis.Cmd
-	if acks > 0 {
-		wait = pipe.Do(ctx, "wait", acks, m.ackWait.Milliseconds())
+	var ack acknowledgement
+	if need != NoAck {
+		ack = m.askReplicas(p, run, need >= AckWrite, acks)
 	}
-	_, err := pipe.Exec(ctx) // each command carries its own error
+	recording := m.record(p, run)
+	err := p.exec()
 	m.sender.noteAnswer(err)
 	m.failed(err)
+	m.recorded(run, recording)
 
 	if says(err, "-readonly") {
 		// Redis 6.2 wraps a script's error, so go-redis would keep this connection
@@ -122,17 +135,15 @@ func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded
 		defer m.query("hdel", calls[0].Args[0], noField)
 	}
 
-	changed, unacked := m.verify(facts, identity), shortfall(wait, acks)
+	changed := m.verify(run, identity)
+	unacked := sync.OnceValue(func() error { return m.conclude(run, ack, calls[0].Args[0]) })
 	for i, call := range calls {
-		reply := Reply{Restarted: facts.restarted}
-		if reply.Value, reply.Err = cmds[i].Result(); reply.Value == nil && reply.Err == nil {
-			reply.Err = err // a user's hook failed the pipeline
-		}
-		switch {
+		reply := Reply{Restarted: run.restarted}
+		switch reply.Value, reply.Err = sent[i].result(); {
 		case reply.Err == nil:
 			reply.Err = changed
-			if call.Replicate {
-				reply.Replicated, reply.Unacked = acks > 0, unacked
+			if need != NoAck && call.Ack != NoAck && changed == nil {
+				reply.Replicated, reply.Unacked = true, unacked()
 			}
 		case !withSource && redis.HasErrorPrefix(reply.Err, "NOSCRIPT"):
 			unloaded = append(unloaded, call)
@@ -147,33 +158,30 @@ func (m *master) exchange(facts *facts, calls []Call, withSource bool) (unloaded
 	return unloaded
 }
 
-// verify returns an error unless the server that answered is the one in facts.
-func (m *master) verify(facts *facts, identity *redis.StringCmd) error {
-	if identity == nil || facts.describe(identity) {
+func (c *Call) send(p pipeline, args ...any) *redis.Cmd {
+	if c.asking {
+		p.do("asking")
+	}
+	return p.do(args...)
+}
+
+// sentCall is the commands of one Call.
+type sentCall struct{ script, touch *redis.Cmd }
+
+func (s sentCall) result() (any, error) {
+	if s.script.Err() == nil && s.touch != nil && s.touch.Err() != nil && !WrongType(s.touch.Err()) {
+		return nil, s.touch.Err()
+	}
+	return s.script.Result()
+}
+
+// verify returns an error unless the server that answered is the run.
+func (m *master) verify(run *run, identity *redis.Cmd) error {
+	if identity == nil || info(text(identity)).text("run_id") == run.runID {
 		return nil
 	}
 	m.outdated.Store(true)
 	return errMasterChanged
-}
-
-func (f *facts) describe(identity *redis.StringCmd) bool {
-	return identity.Err() == nil && parseInfo(identity.Val())["run_id"] == f.runID
-}
-
-func shortfall(wait *redis.Cmd, needed int) error {
-	if wait == nil {
-		return nil
-	}
-	got, err := wait.Int()
-	switch {
-	case unknownCommand(err):
-		return fmt.Errorf("%w: it has no WAIT, so replicas cannot acknowledge a lock: %w", ErrUnsuitable, err)
-	case err != nil:
-		return fmt.Errorf("waiting for replicas: %w", err)
-	case got < needed:
-		return fmt.Errorf("%d of %d replicas acknowledged the lock", got, needed)
-	}
-	return nil
 }
 
 // explain names the cause of errors that come from the wrong kind of server.

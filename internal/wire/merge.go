@@ -7,8 +7,8 @@ const leastToMerge = 4
 
 // merge replaces a batch's calls that have an Express script by one call of it.
 // Redis spends about as long starting a script as running a short path.
-func (m *master) merge(facts *facts, calls []Call) []Call {
-	if !facts.standalone || m.sharded.Load() {
+func (m *master) merge(run *run, calls []Call) []Call {
+	if !run.standalone || m.sharded.Load() {
 		return calls // a proxy might route all the keys by the first
 	}
 	var express *Script
@@ -28,7 +28,7 @@ func (m *master) merge(facts *facts, calls []Call) []Call {
 		if call.Express != nil {
 			merged.Args[len(parts)] = call.Args[0]
 			merged.Args = append(merged.Args, call.Args[1:]...)
-			merged.Replicate = merged.Replicate || call.Replicate
+			merged.Ack = max(merged.Ack, call.Ack)
 			parts = append(parts, call)
 		}
 		return call.Express != nil
@@ -47,9 +47,6 @@ func (m *master) split(parts []Call, whole Reply) {
 		reply := whole
 		if len(values) == len(parts) {
 			reply.Value = values[i]
-		}
-		if !part.Replicate {
-			reply.Replicated, reply.Unacked = false, nil
 		}
 		if reply.Value == int64(0) || fromRedis(reply.Err) { // such as one key that the user may not touch
 			part.Express = nil

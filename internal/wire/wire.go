@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/trust"
 )
 
 // Script is a Lua program. "$RUN" in it becomes a short id of the server's run.
@@ -21,10 +22,10 @@ type Script struct {
 
 // Call is one run of a script.
 type Call struct {
-	Script    *Script
-	Keys      int      // how many of Args are keys; the first one routes the call
-	Args      []string // keys, then arguments
-	Replicate bool     // have replicas acknowledge it, if the master has any
+	Script *Script
+	Keys   int      // how many of Args are keys; the first one routes the call
+	Args   []string // keys, then arguments
+	Ack    Ack
 
 	// Express, if set, is a script that can stand in for many calls of one key
 	// each. It takes their keys and then their arguments, and replies for each
@@ -62,13 +63,15 @@ type Events interface {
 	Warn(message string, cause error)
 }
 
-// AutoReplicas asks for one acknowledgement wherever a master has a replica.
+// AutoReplicas sets no minimum of acknowledgements.
 const AutoReplicas = -1
 
 // Config is fixed for a Sender's life.
 type Config struct {
 	Channel       string // subscribed to on every master in use
-	Replicas      int    // acknowledgements to wait for, or AutoReplicas
+	Prefix        string
+	Replicas      int // the fewest acknowledgements; 0 for none at all, or AutoReplicas
+	AckTimeout    time.Duration
 	WatchRestarts bool
 	Events        Events
 }
@@ -76,6 +79,7 @@ type Config struct {
 // Sender delivers calls. It starts no goroutine before the first.
 type Sender struct {
 	Config
+	trust    trust.Config
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
 	answered atomic.Bool
@@ -92,7 +96,7 @@ type Sender struct {
 
 // New returns a Sender, or an error if locks cannot be safe on rdb.
 func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
-	s := &Sender{Config: config}
+	s := &Sender{Config: config, trust: trust.Config{Minimum: max(config.Replicas, 0), AckTimeout: config.AckTimeout}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	switch rdb := rdb.(type) {
 	case *redis.Ring, *redis.MultiDBClient:
@@ -126,6 +130,8 @@ func (s *Sender) Send(call Call) {
 		s.single.send(call)
 	}
 }
+
+func (s *Sender) recordKey() string { return s.Prefix + "replicas" }
 
 // Answered reports whether Redis has ever answered, even with an error.
 func (s *Sender) Answered() bool { return s.answered.Load() }

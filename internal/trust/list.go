@@ -1,0 +1,76 @@
+package trust
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/guard/guard/internal/timing"
+)
+
+// List is what a master says of its replicas at one moment.
+type List struct {
+	Offset   int64 // the master's own
+	Replicas []Replica
+}
+
+// Replica is one line of a List.
+type Replica struct {
+	Addr   string // host:port, as the replica announces it
+	Online bool
+	Offset int64         // the last that it acknowledged
+	Lag    time.Duration // since it did
+}
+
+// twin tells apart replicas that show the same address, as behind a proxy.
+const twin = "#"
+
+// Add appends a replica, under a name of its own if its address is taken.
+func (l *List) Add(replica Replica) {
+	for n, addr := 2, replica.Addr; ; n++ {
+		if _, taken := l.find(replica.Addr); !taken {
+			break
+		}
+		replica.Addr = addr + twin + strconv.Itoa(n)
+	}
+	l.Replicas = append(l.Replicas, replica)
+}
+
+func (l List) find(addr string) (Replica, bool) {
+	if i := slices.IndexFunc(l.Replicas, func(r Replica) bool { return r.Addr == addr }); i >= 0 {
+		return l.Replicas[i], true
+	}
+	return Replica{}, false
+}
+
+// real is false for a tool that only reads the stream, and cannot be promoted.
+func (r Replica) real() bool {
+	addr, _, _ := strings.Cut(r.Addr, twin)
+	return !strings.HasSuffix(addr, ":0")
+}
+
+func (l List) loading(r Replica) bool { return !r.Online || r.Offset == 0 && l.Offset != 0 }
+
+func (l List) inStep(r Replica) bool { return !l.loading(r) && r.Lag <= timing.ReplicaReport }
+
+// silentSince errs late.
+func (r Replica) silentSince(now time.Time) time.Time {
+	if !r.Online {
+		return now
+	}
+	return now.Add(-max(r.Lag-timing.ReplicaReport-time.Second, 0))
+}
+
+// has reports whether a replica has a write that acked replicas acknowledged.
+// WAIT does not say which they were, but they are those with the highest offsets.
+func (l List) has(addr string, acked int) bool {
+	replica, _ := l.find(addr)
+	ahead := 0
+	for _, other := range l.Replicas {
+		if other.Online && other.Offset > replica.Offset {
+			ahead++
+		}
+	}
+	return replica.Online && ahead < acked
+}

@@ -1,0 +1,191 @@
+package trust
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
+)
+
+// Referee is who can say that a master has not been replaced.
+type Referee int
+
+// The referees.
+const (
+	Nobody    Referee = iota // hosted, or failed over by hand: time alone
+	Sentinels                // they vouch in their hellos
+	Cluster                  // a majority of masters still answers it
+	Unheard                  // there may be one, but it cannot be asked: a longer time
+)
+
+// A Sentinel cut off with the master is alone, unless a majority went with it.
+const mostSentinelsNeeded = 2
+
+// referee is the evidence that the master is still the master.
+type referee struct {
+	unheard bool
+
+	cluster  bool
+	majority time.Time // a majority of the cluster's masters has answered since
+
+	sentinels, mostSentinels int // subscribed now, and ever
+	recordedSentinels        int
+	hellos                   map[string]hellos
+	vetoed                   time.Time
+}
+
+// hellos is the last two hellos of one Sentinel.
+type hellos struct {
+	text         string
+	before, last time.Time // before is zero unless they are identical
+}
+
+// Referee returns who must confirm the master.
+func (r *Replicas) Referee() Referee {
+	switch {
+	case r.referee.unheard:
+		return Unheard
+	case r.referee.cluster:
+		return Cluster
+	case r.referee.mostSentinels > 0:
+		return Sentinels
+	}
+	return Nobody
+}
+
+// SetUnheard takes in whether the referee, if any, is beyond asking.
+func (r *Replicas) SetUnheard(unheard bool) { r.referee.unheard = unheard }
+
+// SeeSentinels takes in how many Sentinels are connected to the master.
+func (r *Replicas) SeeSentinels(n int) {
+	r.referee.sentinels = n
+	r.referee.mostSentinels = max(r.referee.mostSentinels, min(n, mostSentinelsNeeded))
+}
+
+// SeePongs takes in when each of the cluster's masters last answered this one,
+// itself included.
+func (r *Replicas) SeePongs(pongs []time.Time) {
+	r.referee.cluster = true
+	if len(pongs) > 0 {
+		r.referee.majority = slices.SortedFunc(slices.Values(pongs), time.Time.Compare)[(len(pongs)-1)/2]
+	}
+}
+
+// Hear takes in a Sentinel's hello:
+// ip,port,id,current epoch,name,master's ip,master's port,config epoch.
+func (r *Replicas) Hear(now time.Time, hello string) {
+	words := strings.Split(hello, ",")
+	if len(words) != 8 {
+		return
+	}
+	if r.isAt(words[5] + ":" + words[6]) {
+		r.referee.vetoed = now
+	}
+	if r.referee.hellos == nil {
+		r.referee.hellos = map[string]hellos{}
+	}
+	heard := hellos{text: hello, last: now}
+	if earlier := r.referee.hellos[words[2]]; earlier.text == hello {
+		heard.before = earlier.last
+	}
+	r.referee.hellos[words[2]] = heard
+}
+
+// vouch reports whether enough Sentinels have lately, and twice since the given
+// time, said the same thing, with none of them naming a replica as the master.
+func (r *referee) vouch(now, since time.Time) bool {
+	vouching := 0
+	for _, h := range r.hellos {
+		gap := h.last.Sub(h.before)
+		if h.before.After(since) && timing.HelloLeast <= gap && gap <= timing.HelloMost && now.Sub(h.last) <= timing.HelloMost {
+			vouching++
+		}
+	}
+	return vouching >= max(r.mostSentinels, r.sentinels/2+1) && now.Sub(r.vetoed) >= timing.Veto
+}
+
+// missingSince returns when the last of the missing replicas went.
+func (r *Replicas) missingSince() (since time.Time) {
+	for _, m := range r.members {
+		since = wake.Later(since, m.Since)
+	}
+	return since
+}
+
+// earliest returns when the missing replicas may be dropped, if the referee agrees.
+func (r *Replicas) earliest() time.Time {
+	since := r.missingSince()
+	var at time.Time
+	switch r.Referee() {
+	case Nobody:
+		at = since.Add(timing.NoReferee)
+	case Sentinels:
+		at = r.noticed.Add(timing.SentinelNews)
+	case Cluster:
+		at = r.noticed.Add(timing.ClusterNews)
+	case Unheard:
+		at = since.Add(timing.LastReplica)
+	}
+	if r.count(func(m *member) bool { return m.Standing == Counted }) == 0 {
+		at = wake.Later(at, since.Add(timing.LastReplica))
+	}
+	return at
+}
+
+// Settle drops the missing replicas if the master is confirmed.
+func (r *Replicas) Settle(now time.Time) {
+	if !r.Short() {
+		return
+	}
+	earliest := r.earliest()
+	switch referee := r.Referee(); {
+	case now.Before(earliest):
+	case referee == Sentinels && !r.referee.vouch(now, r.noticed):
+	case referee == Cluster && !r.referee.majority.After(wake.Later(r.noticed, earliest.Add(-timing.PongAge))):
+	default:
+		for _, m := range r.members {
+			if m.Standing == Missing {
+				m.set(Dropped)
+			}
+		}
+		r.referee.hellos = nil
+	}
+}
+
+// Shortfall says that too few replicas have a write.
+type Shortfall struct {
+	Acked, Needed int
+	Referee       Referee
+
+	// Earliest is when the master may be confirmed. It is zero if that would not
+	// help, because Config.Minimum is not met.
+	Earliest time.Time
+
+	// Overdue says that the replicas had been missing for long when this Client
+	// came, so that all that is left is a few seconds of listening.
+	Overdue bool
+}
+
+func (r *Replicas) shortfall(acked, needed int) *Shortfall {
+	s := &Shortfall{Acked: acked, Needed: needed, Referee: r.Referee()}
+	if r.Short() && acked >= r.config.Minimum {
+		s.Earliest, s.Overdue = r.earliest(), r.noticed.Sub(r.missingSince()) >= timing.LastReplica
+	}
+	return s
+}
+
+func (s *Shortfall) Error() string {
+	text := fmt.Sprintf("%d of %d replicas acknowledged within AckTimeout; ", s.Acked, s.Needed)
+	switch {
+	case s.Earliest.IsZero():
+		return text + "the option Replicas asks for more"
+	case s.Referee == Sentinels:
+		return text + "waiting for the Sentinels to confirm the master"
+	case s.Referee == Cluster:
+		return text + "waiting for the cluster to confirm the master"
+	}
+	return text + "waiting in case the master has been replaced"
+}

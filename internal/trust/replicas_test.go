@@ -1,0 +1,195 @@
+package trust_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard/internal/trust"
+)
+
+var start = time.Unix(1_800_000_000, 0)
+
+// client is one Client's view of a master, on a clock that the test moves.
+type client struct {
+	*testing.T
+	*trust.Replicas
+	now time.Time
+}
+
+type step func(*client)
+
+func play(t *testing.T, config trust.Config, stories map[string][]step) {
+	for title, steps := range stories {
+		t.Run(title, func(t *testing.T) {
+			c := &client{t, trust.NewReplicas(config), start}
+			for i, step := range steps {
+				t.Log("step", i)
+				step(c)
+			}
+		})
+	}
+}
+
+var defaults = trust.Config{AckTimeout: time.Second}
+
+// list reads replicas such as "a b@90 c~3 d!": b is at offset 90 rather than
+// 100, c has a lag of 3 s, and d is still being sent its copy.
+func list(replicas string) trust.List {
+	l := trust.List{Offset: 100}
+	for word := range strings.FieldsSeq(replicas) {
+		r := trust.Replica{Addr: word[:1] + ":1", Online: !strings.HasSuffix(word, "!"), Offset: 100}
+		if word[0] == 'z' {
+			r.Addr = "z:0"
+		}
+		_, _ = fmt.Sscanf(word[1:], "@%d", &r.Offset)
+		if _, lag, ok := strings.Cut(word, "~"); ok {
+			r.Lag, _ = time.ParseDuration(lag + "s")
+		}
+		l.Add(r)
+	}
+	return l
+}
+
+func at(seconds float64) step {
+	return func(c *client) {
+		c.now = start.Add(time.Duration(seconds * float64(time.Second)))
+		c.Settle(c.now)
+	}
+}
+
+func see(replicas string) step { return func(c *client) { c.See(c.now, list(replicas)) } }
+
+func counted(n int) step { return func(c *client) { require.Equal(c, n, c.Counted()) } }
+
+func acks(n int) step { return func(c *client) { require.Equal(c, n, c.Acks()) } }
+
+func probes(n int) step { return func(c *client) { require.Equal(c, n, c.ProbeAcks()) } }
+
+func paused(c *client) { require.True(c, c.Short()) }
+
+func serving(c *client) { require.False(c, c.Short()) }
+
+// write has WAIT answer acked of asked, and checks the start of the verdict.
+func write(acked, asked int, replicas, verdict string) step {
+	return func(c *client) {
+		got := fmt.Sprint(c.Judge(c.now, trust.Wait{Asked: asked, Acked: acked, List: list(replicas)}))
+		require.True(c, strings.HasPrefix(got, verdict), got)
+	}
+}
+
+const confirmed, inconclusive = "<nil>", "the master's replicas changed"
+
+func shortfall(replicas string, check func(*client, *trust.Shortfall)) step {
+	return func(c *client) {
+		var s *trust.Shortfall
+		require.True(c, errors.As(c.Intact(c.now, list(replicas)), &s))
+		check(c, s)
+	}
+}
+
+func TestWhichReplicasCount(t *testing.T) {
+	play(t, defaults, map[string][]step{
+		"every one in step":            {see("a b~1"), counted(2), acks(2), probes(0), serving},
+		"not one without a port":       {see("z z"), counted(0), func(c *client) { require.False(c, c.Any()) }},
+		"not one that is loading":      {see("a! b@0"), counted(0), probes(0), see("a b"), counted(2)},
+		"not one that is silent":       {see("a~2"), counted(0), func(c *client) { require.True(c, c.Any()) }},
+		"two behind one address":       {see("a a a"), counted(3), see("a a"), paused},
+		"a replacement is no stand-in": {see("a"), see("b"), counted(2), paused},
+		"one at 0 of a master at 0": {
+			func(c *client) { c.See(c.now, trust.List{Replicas: []trust.Replica{{Addr: "a:1", Online: true}}}) }, counted(1),
+		},
+	})
+}
+
+func TestWhenAWriteCounts(t *testing.T) {
+	play(t, defaults, map[string][]step{
+		"all have it":                      {see("a b"), write(2, 2, "a b@101", confirmed), serving},
+		"one is slow":                      {see("a b"), write(1, 2, "a b@90", "1 of 2"), paused, acks(2), probes(2)},
+		"none answers":                     {see("a b"), write(0, 2, "a b", "0 of 2"), paused},
+		"one has gone":                     {see("a b"), write(1, 2, "a", "1 of 2"), acks(1), write(1, 1, "a", "1 of 2")},
+		"one is back to being sent a copy": {see("a b"), write(1, 2, "a@90 b!", "1 of 2"), acks(1)},
+		"a newcomer answers for one gone":  {see("a"), write(1, 1, "b", "0 of 1"), paused},
+		"a newcomer answers first":         {see("a"), write(1, 1, "a@90 b", inconclusive), serving, acks(2)},
+		"a newcomer counts from the next":  {see("a"), write(1, 1, "a b@90", confirmed), acks(2)},
+		"a silent newcomer never counts":   {see("a b~5"), write(2, 2, "a b~5", confirmed), counted(1)},
+		"counted since the WAIT was sent":  {see("a b"), write(1, 1, "a b", inconclusive)},
+		"the missing one answers again":    {see("a b"), see("a"), see("a b"), paused, write(2, 2, "a b", confirmed), serving},
+		"dropped while the WAIT was out":   {see("a b"), see("a"), at(3), write(1, 2, "a", confirmed)},
+		"a write ends an overdue pause": {
+			see("a b"), see("a"), func(c *client) { c.now = c.now.Add(time.Hour) }, write(1, 1, "a", confirmed),
+		},
+		"a release needs them listed": {
+			see("a b"), func(c *client) { require.NoError(c, c.Intact(c.now, list("a@1 b@1"))) },
+			shortfall("a", func(c *client, s *trust.Shortfall) {
+				require.Equal(c, trust.Shortfall{Acked: 1, Needed: 2, Earliest: start.Add(3 * time.Second)}, *s)
+			}),
+		},
+	})
+	play(t, trust.Config{Minimum: 2, AckTimeout: time.Second}, map[string][]step{
+		"the minimum holds without a list": {counted(2), acks(2), write(2, 2, "", confirmed), write(1, 2, "", "1 of 2")},
+		"the minimum is no maximum":        {see("a b c"), acks(3), write(2, 3, "a b c@90", "2 of 3")},
+		"the minimum is never dropped": {
+			see("a b"), write(1, 2, "a", "1 of 2 replicas acknowledged within AckTimeout; the option Replicas"),
+			at(60), serving, write(1, 2, "a", "1 of 2"),
+		},
+		"a confirmation helps at the minimum": {
+			see("a b c"), write(2, 3, "a b", "2 of 3 replicas acknowledged within AckTimeout; waiting"),
+		},
+	})
+}
+
+func TestWhenAReplicaStopsCounting(t *testing.T) {
+	play(t, defaults, map[string][]step{
+		"after 3 s":            {see("a b"), see("a"), at(2.9), paused, at(3), serving, counted(1)},
+		"the last after 15 s":  {see("a"), see(""), at(14.9), paused, at(15), serving, counted(0)},
+		"a further loss waits": {see("a b c"), see("a b"), at(2), see("a"), at(4.9), paused, at(5), counted(1)},
+		"a repeat does not":    {see("a b"), see("a"), at(2), write(1, 2, "a", "1 of 2"), at(3), serving},
+		"silence counts from its start": {
+			see("a"), at(2), see("a~2"), serving, at(10), see("a~10"), paused, acks(0), probes(0), at(16.9), paused, at(17), serving,
+		},
+		"a resync counts from now": {see("a"), at(10), see("a!"), at(24.9), paused},
+		"a slow one stays out until it is in time": {
+			see("a b"), write(1, 2, "a b@90", "1 of 2"), at(3), see("a b"), counted(1), probes(2),
+			write(1, 2, "a b@90", confirmed), serving, counted(1),
+			write(2, 2, "a b", confirmed), counted(2), probes(0),
+		},
+	})
+	play(t, trust.Config{AckTimeout: 4500 * time.Millisecond}, map[string][]step{
+		"silence is judged by AckTimeout": {see("a"), see("a~6"), serving, see("a~7"), paused},
+	})
+}
+
+func TestReplicasKnownOnlyByNumber(t *testing.T) {
+	expect := func(n int, replicas string) step {
+		return func(c *client) {
+			c.See(c.now, list(replicas))
+			c.Expect(c.now, n, list(replicas))
+		}
+	}
+	restart := func(replicas string) step {
+		return func(c *client) {
+			earlier := c.Replicas
+			c.Replicas = trust.NewReplicas(defaults)
+			c.See(c.now, list(replicas))
+			c.Succeed(c.now, earlier, list(replicas))
+		}
+	}
+	play(t, defaults, map[string][]step{
+		"all are there":           {expect(2, "a b z"), serving, counted(2)},
+		"one is not":              {expect(2, "a"), paused, counted(2), at(3), serving, news(1, "a:1 counted")},
+		"it turns up":             {expect(2, ""), see("a"), paused, counted(2), see("a b"), serving, counted(2)},
+		"it turns up too late":    {expect(1, ""), at(15), see("a"), counted(1), serving},
+		"it is loading":           {expect(2, "a b!"), serving},
+		"it is silent":            {at(12), expect(1, "a~12"), at(16.9), paused, at(17), serving, see("a"), counted(0)},
+		"a silent one has failed": {expect(1, "a b~30"), serving},
+		"a restart keeps numbers": {
+			see("a b"), sentinels(3), restart("a"), paused, counted(2), referee(trust.Sentinels),
+			vouches("b:1", 1, 3), at(3.5), serving,
+		},
+	})
+}

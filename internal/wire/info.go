@@ -1,0 +1,123 @@
+package wire
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/guard/guard/internal/trust"
+)
+
+// info is the reply to INFO.
+type info string
+
+func (i info) text(field string) string {
+	_, rest, _ := strings.Cut(string(i), "\n"+field+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
+}
+
+func (i info) number(field string) int64 { return number(i.text(field)) }
+
+// number reads what is missing or unreadable as 0.
+func number(text string) int64 {
+	if text == "" {
+		return 0
+	}
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// replicas reads lines such as slave0:ip=h,port=1,state=online,offset=9,lag=0.
+func (i info) replicas() trust.List {
+	list := trust.List{Offset: i.number("master_repl_offset")}
+	for n := 0; ; n++ {
+		line := i.text("slave" + strconv.Itoa(n))
+		if line == "" {
+			return list
+		}
+		var replica trust.Replica
+		var host, port string
+		for pair := range strings.SplitSeq(line, ",") {
+			switch name, value, _ := strings.Cut(pair, "="); name {
+			case "ip":
+				host = value
+			case "port":
+				port = value
+			case "state":
+				replica.Online = value == "online"
+			case "offset":
+				replica.Offset = number(value)
+			case "lag":
+				replica.Lag = time.Duration(number(value)) * time.Second
+			}
+		}
+		replica.Addr = host + ":" + port
+		list.Add(replica)
+	}
+}
+
+// wasReplica tells a promoted replica from a restarted master. From Redis 7 on
+// both have a second replication id, but only one has received a stream.
+func (i info) wasReplica() bool {
+	return i.text("role") == "slave" ||
+		strings.Trim(i.text("master_replid2"), "0") != "" && i.text("total_net_repl_input_bytes") != "0"
+}
+
+// latestStart errs late: uptime is a difference of whole seconds.
+func (i info) latestStart(now time.Time) time.Time {
+	return now.Add(-time.Duration(max(i.number("uptime_in_seconds")-1, 0)) * time.Second)
+}
+
+// parseRole reads ROLE's reply: master, offset, and each replica's host, port and offset.
+func parseRole(reply any) (list trust.List) {
+	parts, _ := reply.([]any)
+	if len(parts) != 3 {
+		return list
+	}
+	list.Offset, _ = parts[1].(int64)
+	replicas, _ := parts[2].([]any)
+	for _, replica := range replicas {
+		if words, _ := replica.([]any); len(words) == 3 {
+			list.Add(trust.Replica{Addr: fmt.Sprint(words[0], ":", words[1]), Online: true, Offset: number(fmt.Sprint(words[2]))})
+		}
+	}
+	return list
+}
+
+// clock converts a server's times to this process's. It errs early, by at most a round trip.
+type clock struct{ local, remote time.Time }
+
+func (c clock) fromMillis(ms int64) time.Time { return c.local.Add(time.UnixMilli(ms).Sub(c.remote)) }
+
+// nodes is what CLUSTER NODES says of the master that was asked.
+type nodes struct {
+	replicas int         // its own, unless flagged as failed
+	pongs    []time.Time // from each master that has slots
+}
+
+// parseNodes reads lines of: id, address, flags, master, ping, pong, epoch, link, slots.
+func parseNodes(text string, c clock) (n nodes) {
+	var self string
+	replicas := map[string]int{}
+	for line := range strings.Lines(text) {
+		words := strings.Fields(line)
+		if len(words) < 8 {
+			continue
+		}
+		flagged := func(flag string) bool { return strings.Contains(","+words[2]+",", ","+flag+",") }
+		pong := c.fromMillis(number(words[5]))
+		if flagged("myself") {
+			self, pong = words[0], c.local
+		}
+		switch {
+		case flagged("master") && len(words) > 8:
+			n.pongs = append(n.pongs, pong)
+		case flagged("slave") && !flagged("fail"):
+			replicas[words[3]]++
+		}
+	}
+	n.replicas = replicas[self]
+	return n
+}

@@ -1,0 +1,410 @@
+package guard_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+const replicasKey = "guard:replicas"
+
+// replicate attaches a replica through a proxy, so that a test can stall it
+// while the master still lists it.
+func (e *env) replicate() (*redistest.Server, *redistest.Proxy) {
+	link := redistest.NewProxy(e, e.server.Addr)
+	replica := redistest.Start(e, "--replicaof", "127.0.0.1", link.Port())
+	e.untilReplicating(replica)
+	return replica, link
+}
+
+func (e *env) untilReplicating(replica *redistest.Server) {
+	e.until("the replica acknowledges", func() bool {
+		e.admin.Publish(e.ctx, "advance", "")
+		line := "port=" + replica.Port() + ",state=online,offset="
+		return e.server.Says(line) && !e.server.Says(line+"0,")
+	})
+}
+
+// watched starts two replicas and three Sentinels, as the docs recommend.
+func (e *env) watched() (replicas, sentinels []*redistest.Server) {
+	for range 2 {
+		replicas = append(replicas, redistest.StartReplica(e, e.server))
+		e.untilReplicating(replicas[len(replicas)-1])
+	}
+	e.server.Do("config", "set", "min-replicas-to-write", 1)
+	return replicas, e.sentinels()
+}
+
+func (e *env) sentinels() (sentinels []*redistest.Server) {
+	for range 3 {
+		sentinel := redistest.StartSentinel(e, e.server)
+		sentinel.Do("sentinel", "set", redistest.MasterName, "down-after-milliseconds", 60_000, "failover-timeout", 60_000)
+		sentinels = append(sentinels, sentinel)
+	}
+	e.until("the Sentinels listen", func() bool {
+		return e.admin.PubSubNumSub(e.ctx, "__sentinel__:hello").Val()["__sentinel__:hello"] == 3
+	})
+	return sentinels
+}
+
+// failOver returns once a replica is promoted, while the old master is still one.
+func (e *env) failOver(sentinel *redistest.Server, replicas ...*redistest.Server) (promoted *redistest.Server) {
+	e.until("Sentinel starts a failover", func() bool {
+		return sentinel.Admin.Do(e.ctx, "sentinel", "failover", redistest.MasterName).Err() == nil
+	})
+	e.until("a replica is promoted", func() bool {
+		for _, replica := range replicas {
+			if replica.Says("role:master") {
+				promoted = replica
+			}
+		}
+		return promoted != nil
+	})
+	return promoted
+}
+
+func (e *env) throughSentinels(sentinels []*redistest.Server, opts ...guard.ClientOption) *process {
+	options := &redis.FailoverOptions{MasterName: redistest.MasterName}
+	for _, sentinel := range sentinels {
+		options.SentinelAddrs = append(options.SentinelAddrs, sentinel.Addr)
+	}
+	rdb := redis.NewFailoverClient(options)
+	e.Cleanup(func() { _ = rdb.Close() })
+	return e.processOn(rdb, opts...)
+}
+
+func (e *env) requireUnavailable(p *process, cause string) {
+	e.Helper()
+	var err error
+	e.until("the call fails with: "+cause, func() bool { // a slow machine may say "no answer" first
+		err = p.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait())
+		return err == nil || strings.Contains(err.Error(), cause)
+	})
+	require.ErrorIs(e, err, guard.ErrUnavailable)
+}
+
+func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
+	for title, opts := range map[string][]guard.ClientOption{"default": nil, "Replicas(1)": {guard.Replicas(1)}} {
+		t.Run(title, func(t *testing.T) {
+			e := onRedis(t)
+			replicas, sentinels := e.watched()
+			var stored, unknown atomic.Int64
+			ctx, stop := context.WithCancel(e.ctx)
+			var group sync.WaitGroup
+			defer group.Wait()
+			defer stop()
+			for range 2 {
+				counter := e.throughSentinels(sentinels, opts...).counter(guard.TTL(2 * ttl))
+				group.Go(func() {
+					for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+						if err := counter.WithLock(ctx, increment); err == nil {
+							stored.Add(1)
+						} else if errors.Is(err, guard.ErrUnknown) {
+							unknown.Add(1)
+						}
+					}
+				})
+			}
+			e.until("values are stored", func() bool { return stored.Load() > 10 })
+			promoted := e.failOver(sentinels[0], replicas...)
+			e.until("the old master follows", func() bool { return e.server.Says("role:slave") })
+			before := stored.Load()
+			e.until("values are stored again", func() bool { return stored.Load() > before })
+			stop()
+			group.Wait()
+
+			count, err := promoted.Admin.HGet(e.ctx, valueKey, "data").Int64()
+			require.NoError(e, err)
+			assert.GreaterOrEqual(e, count, stored.Load())
+			assert.LessOrEqual(e, count, stored.Load()+unknown.Load())
+		})
+	}
+}
+
+func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
+	e := onRedis(t)
+	replica := redistest.StartReplica(e, e.server)
+	e.untilReplicating(replica)
+	sentinels := e.sentinels()
+	earlier := e.process()
+	require.NoError(e, earlier.guard().WithLock(e.ctx, nothing))
+	require.NoError(e, earlier.Close())
+
+	e.failOver(sentinels[0], replica)
+	late := e.process()
+	require.ErrorIs(e, late.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(5*time.Second)), guard.ErrUnavailable)
+	require.ErrorIs(e, late.counter().WithLock(e.ctx, increment, guard.NoWait()), guard.ErrUnavailable)
+}
+
+func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
+	e := onRedis(t)
+	replicas, sentinels := e.watched()
+	old := e.warm()
+	for _, cutOff := range []*redistest.Server{sentinels[0], sentinels[1], replicas[0]} {
+		cutOff.Kill()
+	}
+	var group sync.WaitGroup
+	for _, p := range []*process{old, e.process()} {
+		group.Go(func() {
+			assert.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+		})
+	}
+	group.Wait()
+
+	sentinels[0].Restart()
+	require.NoError(e, old.guard().WithLock(e.ctx, nothing))
+}
+
+func TestSentinelsThatCannotBeHeardDrawAWarningAndALongerPause(t *testing.T) {
+	e := onRedis(t)
+	replicas, _ := e.watched()
+	deaf := e.user("~guard:*", "&guard:*", "+@all", "-@dangerous", "+info")
+	documented := e.user("~guard:*", "&guard:*", "&__sentinel__:hello", "+@all", "-@dangerous", "+info")
+	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
+
+	killed := time.Now()
+	replicas[0].Kill()
+	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
+	assert.Greater(e, time.Since(killed), 15*time.Second)
+	assert.Equal(e, 1, deaf.log.count("__sentinel__:hello"))
+
+	replicas[0].Restart()
+	e.until("the replica counts again", func() bool {
+		return e.admin.HGet(e.ctx, replicasKey, replicas[0].Addr).Val() == "counted"
+	})
+	require.NoError(e, deaf.Close())
+	replicas[0].Kill()
+	require.NoError(e, documented.guard().WithLock(e.ctx, nothing))
+	assert.Zero(e, documented.log.count("Redis refuses"))
+}
+
+func TestGrantCountsOnlyOnceEveryReplicaHasIt(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	slow, link := e.replicate()
+	p := e.warm(guard.TTL(time.Hour), guard.AckTimeout(time.Minute))
+
+	link.Stall(redistest.All)
+	waiter := e.start(p.guard().WithLockContext)
+	e.untilTickets(1)
+	waiter.outside()
+	require.NoError(e, guard.New(e.process(guard.Replicas(0)).Client, "other", 0).WithLock(e.ctx, nothing))
+	link.Heal()
+	waiter.inside()
+	require.NoError(e, slow.Admin.HGet(e.ctx, key, "~").Err())
+}
+
+func TestUnacknowledgedGrantIsWithdrawnAndTriedAgain(t *testing.T) {
+	e := onRedis(t)
+	_, link := e.replicate()
+	p := e.warm(guard.TTL(time.Hour))
+	link.Stall(redistest.All)
+	e.requireUnavailable(p, "0 of 1 replicas")
+	e.untilNoKeys()
+
+	waiter := e.start(p.guard().WithLockContext).outside()
+	link.Heal()
+	require.NoError(e, waiter.inside().finish())
+	e.requireUnavailable(e.process(guard.Replicas(2)), "of 2 replicas")
+}
+
+func TestHandOffIsNotUsedBeforeAReplicaHasIt(t *testing.T) {
+	e := onRedis(t)
+	_, link := e.replicate()
+	holder := e.lock(e.process())
+	waiter := e.start(e.warm().guard().WithLockContext)
+	e.untilTickets(2)
+	waiter.outside()
+
+	link.Stall(redistest.All)
+	require.NoError(e, holder.Unlock())
+	time.Sleep(time.Second)
+	waiter.outside()
+	link.Heal()
+	waiter.inside()
+}
+
+func TestUnacknowledgedRenewalsLoseTheHold(t *testing.T) {
+	e := onRedis(t)
+	_, link := e.replicate()
+	holder := e.lock(e.process(guard.TTL(ttl)))
+	link.Stall(redistest.All)
+	e.wait(holder.Context().Done())
+	require.ErrorIs(e, holder.Unlock(), guard.ErrLost)
+}
+
+func TestLoadReturnsOnlyWhatTheReplicasHave(t *testing.T) {
+	for change, command := range map[string][]any{"store": {"hset", valueKey, "data", 2}, "delete": {"del", valueKey}} {
+		t.Run(change, func(t *testing.T) {
+			e := onRedis(t)
+			_, link := e.replicate()
+			counter := e.process().counter(guard.MaxWait(3 * time.Second))
+			require.NoError(e, counter.WithLock(e.ctx, increment, guard.MaxWait(time.Minute)))
+			link.Stall(redistest.All)
+			e.server.Do(command...)
+			_, err := counter.Load(e.ctx)
+			require.ErrorIs(e, err, guard.ErrUnavailable)
+		})
+	}
+}
+
+func TestDefaultHoldOutlastsTheLossOfTheOnlyReplica(t *testing.T) {
+	for fault, strike := range map[string]func(*redistest.Server, *redistest.Proxy){
+		"killed": func(replica *redistest.Server, _ *redistest.Proxy) { replica.Kill() },
+		"silent": func(_ *redistest.Server, link *redistest.Proxy) { link.Stall(redistest.All) },
+		"slow":   func(_ *redistest.Server, link *redistest.Proxy) { link.Delay(time.Second) },
+	} {
+		t.Run(fault, func(t *testing.T) {
+			e := onRedis(t)
+			p := e.warm()
+			holder, err := guard.NewMutex(p.Client, "held").Lock(e.ctx)
+			require.NoError(e, err)
+			replica, link := e.replicate()
+			e.until("the Client counts the replica", func() bool { return e.admin.Exists(e.ctx, replicasKey).Val() == 1 })
+			e.until("grants wait for it", func() bool { return e.admin.HGet(e.ctx, replicasKey, replica.Addr).Val() == "counted" })
+
+			struck := time.Now()
+			strike(replica, link)
+			e.requireUnavailable(p, "0 of 1 replicas")
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+			assert.Greater(e, time.Since(struck), 15*time.Second)
+
+			// The replica is dropped for good, and for everyone.
+			time.Sleep(3 * time.Second)
+			for _, p := range []*process{p, e.process()} {
+				require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(10*time.Second)))
+			}
+			require.NoError(e, holder.Unlock())
+		})
+	}
+}
+
+func TestDistantReplicaIsWaitedFor(t *testing.T) {
+	e := onRedis(t)
+	replica, link := e.replicate()
+	link.Delay(300 * time.Millisecond)
+	rdb, _ := e.connect(func(o *redis.Options) { o.ReadTimeout = 500 * time.Millisecond })
+	e.lock(e.processOn(rdb), guard.MaxWait(14*time.Second))
+	require.NoError(e, replica.Admin.HGet(e.ctx, key, "~").Err())
+}
+
+func TestListenerToTheReplicationStreamIsNoReplica(t *testing.T) {
+	e := onRedis(t)
+	stream, err := net.Dial("tcp", e.server.Addr) // what redis-cli --replica does
+	require.NoError(e, err)
+	defer func() { require.NoError(e, stream.Close()) }()
+	_, err = stream.Write([]byte("SYNC\r\n"))
+	require.NoError(e, err)
+	e.until("it is listed", func() bool { return e.server.Says("port=0,state=online") })
+	e.lock(e.process(), guard.MaxWait(14*time.Second))
+}
+
+func TestHoldWithReplicasTakesTwoRoundTrips(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	e.replicate()
+	p := e.warm(guard.AckTimeout(time.Minute))
+	var requests atomic.Int32
+	p.net.Watch(func(request []byte) {
+		if bytes.Contains(request, []byte(key)) || bytes.Contains(request, []byte("\r\nwait\r\n")) {
+			requests.Add(1)
+		}
+	})
+	e.until("a hold takes two requests", func() bool { // once its scripts are cached
+		requests.Store(0)
+		return p.guard().WithLock(e.ctx, nothing) == nil && requests.Load() == 2
+	})
+}
+
+func TestReleaseThatWentToTheOldMasterIsRepeatedOnTheNew(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	var target atomic.Pointer[redistest.Server]
+	target.Store(e.server)
+	holder := e.lock(e.byName(&target, guard.TTL(time.Hour)))
+
+	replica.Do("replicaof", "no", "one")
+	e.until("the master has noticed", func() bool { return e.server.Says("connected_slaves:0") })
+	require.NoError(e, holder.Unlock())
+	target.Store(replica)
+	e.server.Kill()
+	e.admin = replica.Admin
+	e.untilNoKeys()
+}
+
+func TestRecordThatCannotBeWrittenFailsNothing(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	p := e.user("~guard:{*", "&*", "+@all")
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	assert.Equal(e, 1, p.log.count("record of replicas"))
+
+	e.server.Do("set", replicasKey, "somebody's data")
+	require.NoError(e, e.process().guard().WithLock(e.ctx, nothing))
+	assert.Equal(e, "somebody's data", e.admin.Get(e.ctx, replicasKey).Val())
+}
+
+func TestReplicasAreFoundByRoleWhereInfoIsRefused(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	_, link := e.replicate()
+	link.Stall(redistest.All)
+	p := e.user("~*", "&*", "+@all", "-info")
+	e.requireUnavailable(p, "1 of 2 replicas")
+	assert.Equal(e, 1, p.log.count("not protected against restart"))
+}
+
+func TestReplicasThatCannotBeHonouredIsAnError(t *testing.T) {
+	e := onRedis(t)
+	e.server.Do("acl", "setuser", "default", "-wait")
+	require.ErrorIs(e, e.process(guard.Replicas(1)).guard().WithLock(e.ctx, e.mustNotRun), guard.ErrDenied)
+}
+
+func TestClusterWaitsForTheReplicaOfTheKeysOwnMaster(t *testing.T) {
+	e, cluster, connect := onCluster(t, true)
+	master := cluster.MasterOf(key)
+	for _, node := range cluster.Nodes {
+		node.Do("config", "set", "cluster-node-timeout", 60_000) // so that the replica is not flagged
+	}
+	for _, node := range cluster.Nodes {
+		if node.Says("master_port:" + master.Port()) {
+			node.Kill()
+		}
+	}
+	p, met := connect(), time.Now()
+	e.requireUnavailable(p, "0 of 1 replicas")
+	for i := range 10 {
+		if other := fmt.Sprint("other", i); cluster.MasterOf("{"+other+"}") != master {
+			require.NoError(e, guard.New(p.Client, other, 0).WithLock(e.ctx, nothing))
+		}
+	}
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	assert.Greater(e, time.Since(met), 15*time.Second)
+}
+
+func TestClusterMasterThatHearsNoMajorityStaysPaused(t *testing.T) {
+	e, cluster, connect := onCluster(t, true)
+	p, master := connect(), cluster.MasterOf(key)
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	master.Do("config", "set", "cluster-node-timeout", 60_000) // so that it goes on serving
+	for _, node := range cluster.Nodes {
+		if node != master {
+			node.Kill()
+		}
+	}
+	require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+}
