@@ -18,27 +18,30 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
 )
 
-const (
-	stock   = 100
-	workers = 4
+const workers = 4
+
+var (
+	stock = flag.Int("stock", 100, "how many items there are")
+
+	errSoldOut = errors.New("sold out")
 )
 
-var errSoldOut = errors.New("sold out")
-
-// Warehouse reads the stock and then writes it, which is wrong if two processes do it at once.
+// Warehouse reads the stock and then writes it, which is wrong if two processes
+// do it at once. It stands for any database. Here the count is in a Value,
+// because a failover can undo a plain SET.
 type Warehouse struct {
-	rdb *redis.Client
-	key string
+	left *guard.Value[int]
 }
 
 // Sell takes one item.
 func (w *Warehouse) Sell(ctx context.Context) error {
-	left, err := w.rdb.Get(ctx, w.key).Int()
+	left, err := w.left.Load(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,7 +49,14 @@ func (w *Warehouse) Sell(ctx context.Context) error {
 		return errSoldOut
 	}
 	time.Sleep(2 * time.Millisecond) // charging the card
-	return w.rdb.Set(ctx, w.key, left-1, time.Minute).Err()
+	return w.set(ctx, left-1)
+}
+
+func (w *Warehouse) set(ctx context.Context, left int) error {
+	return w.left.WithLock(ctx, func(stored *int) error {
+		*stored = left
+		return nil
+	})
 }
 
 func main() {
@@ -54,11 +64,15 @@ func main() {
 	guarded := flag.Bool("guarded", false, "as a worker, sell under the lock")
 	flag.Parse()
 	log.SetFlags(0)
+	logging.Disable() // go-redis reports every step of a failover
 
 	var err error
-	if *key == "" {
+	switch {
+	case *stock < 0:
+		err = errors.New("-stock must not be negative")
+	case *key == "":
 		err = compare(context.Background())
-	} else {
+	default:
 		err = work(context.Background(), *key, *guarded)
 	}
 	if err != nil {
@@ -68,15 +82,13 @@ func main() {
 
 // work sells until nothing is left, and prints how many it sold.
 func work(ctx context.Context, key string, guarded bool) error {
-	rdb, err := connect()
+	client, err := connect()
 	if err != nil {
 		return err
 	}
-	// The logger is off because miniredis would draw a warning from every worker.
-	client := guard.NewClient(rdb, guard.Logger(slog.New(slog.DiscardHandler)))
 	defer client.Close()
 
-	warehouse := &Warehouse{rdb, key}
+	warehouse := openWarehouse(client, key)
 	locked := guard.New(client, key, warehouse)
 	for sold := 0; ; sold++ {
 		if guarded {
@@ -106,33 +118,35 @@ func compare(ctx context.Context) error {
 			return err
 		}
 	}
-	fmt.Printf("%d processes sell a stock of %d.\n", workers, stock)
+	fmt.Printf("%d processes sell a stock of %d.\n", workers, *stock)
 	for _, guarded := range []bool{false, true} {
 		sold, err := sellOut(ctx, guarded)
 		if err != nil {
 			return err
 		}
 		title := map[bool]string{false: "without a lock:", true: "with the guard:"}[guarded]
-		fmt.Printf("%s sold %d, oversold %d\n", title, sold, sold-stock)
+		fmt.Printf("%s sold %d, oversold %d\n", title, sold, sold-*stock)
 	}
 	return nil
 }
 
 // sellOut runs the workers on a fresh stock, and adds up what they sold.
 func sellOut(ctx context.Context, guarded bool) (total int, err error) {
-	rdb, err := connect()
+	client, err := connect()
 	if err != nil {
 		return 0, err
 	}
+	defer client.Close()
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
 	}
 	key := "inventory-example:" + rand.Text()
-	if err := rdb.Set(ctx, key, stock, time.Minute).Err(); err != nil {
+	warehouse := openWarehouse(client, key)
+	if err := warehouse.set(ctx, *stock); err != nil {
 		return 0, err
 	}
-	defer rdb.Del(ctx, key)
+	defer func() { err = errors.Join(err, warehouse.left.Delete(ctx)) }()
 
 	var group errgroup.Group
 	sold := make([]int, workers)
@@ -154,10 +168,20 @@ func sellOut(ctx context.Context, guarded bool) (total int, err error) {
 	return total, err
 }
 
-func connect() (*redis.Client, error) {
-	options, err := redis.ParseURL(os.Getenv("REDIS_URL"))
-	if err != nil { // which may quote a password
-		return nil, errors.New("REDIS_URL must look like redis://user:password@host:6379/0")
+func connect() (*guard.Client, error) {
+	var rdb *redis.Client
+	if options, err := redis.ParseURL(os.Getenv("REDIS_URL")); err == nil {
+		rdb = redis.NewClient(options)
+	} else if options, err := redis.ParseFailoverURL(os.Getenv("REDIS_URL")); err == nil && options.MasterName != "" {
+		rdb = redis.NewFailoverClient(options)
+	} else { // err may quote a password
+		return nil, errors.New("REDIS_URL must look like redis://user:password@host:6379/0, " +
+			"or for Sentinel redis://host:26379?master_name=main&addr=host2:26379")
 	}
-	return redis.NewClient(options), nil
+	// The logger is off because miniredis would draw a warning from every worker.
+	return guard.NewClient(rdb, guard.Logger(slog.New(slog.DiscardHandler))), nil
+}
+
+func openWarehouse(client *guard.Client, key string) *Warehouse {
+	return &Warehouse{guard.NewValue[int](client, key+":left")}
 }
