@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -74,6 +75,7 @@ type Server struct {
 	args    []string
 	process *exec.Cmd
 	exited  chan struct{}
+	front   *front // nil outside a Network
 }
 
 // Start runs a server without persistence. args are extra command-line settings.
@@ -133,6 +135,9 @@ func (s *Server) launch() (up bool) {
 			return up
 		}
 	})
+	if up && s.front != nil {
+		s.front.open()
+	}
 	return up
 }
 
@@ -143,6 +148,9 @@ func (s *Server) log() string {
 
 // Kill ends the process with SIGKILL.
 func (s *Server) Kill() {
+	if s.front != nil {
+		s.front.close()
+	}
 	if s.process != nil {
 		_ = s.process.Process.Kill() // it may be dead already
 		<-s.exited
@@ -158,6 +166,18 @@ func (s *Server) Restart() {
 		return s.launch()
 	})
 }
+
+// RestartAsReplica is Restart, with the server following master from its first moment.
+func (s *Server) RestartAsReplica(master *Server) {
+	s.t.Helper()
+	args := s.args
+	s.args = append(slices.Clone(args), "--replicaof", master.Host(), master.Port())
+	s.Restart()
+	s.args = args
+}
+
+// Host returns the server's IP address.
+func (s *Server) Host() string { return s.Addr[:strings.LastIndex(s.Addr, ":")] }
 
 // Port returns the server's port.
 func (s *Server) Port() string { return port(s.Addr) }

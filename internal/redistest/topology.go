@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -60,8 +61,9 @@ func AwaitFailoverReady(t TB, sentinel *Server) {
 
 // Cluster is a Redis Cluster on loopback.
 type Cluster struct {
-	t     TB
-	Nodes []*Server
+	t         TB
+	startNode func() *Server
+	Nodes     []*Server
 }
 
 const slots = 16384
@@ -69,7 +71,23 @@ const slots = 16384
 // StartCluster runs three masters, with a replica each if replicated.
 func StartCluster(t TB, replicated bool) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
+	replicas := 0
+	if replicated {
+		replicas = 1
+	}
+	return startCluster(t, replicas, func() *Server {
+		return start(t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"+clusterConfig(2*time.Second), nil, clusterPort)
+	})
+}
+
+func clusterConfig(nodeTimeout time.Duration) string {
+	return fmt.Sprintf("cluster-enabled yes\ncluster-node-timeout %d\n"+
+		"cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n", nodeTimeout.Milliseconds())
+}
+
+func startCluster(t TB, replicas int, startNode func() *Server) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, startNode: startNode}
 	for i := range 3 {
 		args := []any{"cluster", "addslots"}
 		for slot := i * slots / 3; slot < (i+1)*slots/3; slot++ {
@@ -77,7 +95,7 @@ func StartCluster(t TB, replicated bool) *Cluster {
 		}
 		c.AddNode(args...)
 	}
-	if replicated {
+	for range replicas {
 		for _, master := range c.Nodes[:3] {
 			c.AddNode().Do("cluster", "replicate", nodeID(master))
 		}
@@ -92,14 +110,13 @@ func StartCluster(t TB, replicated bool) *Cluster {
 // AddNode starts a node, runs setup on it if given, and joins it to the others.
 func (c *Cluster) AddNode(setup ...any) *Server {
 	c.t.Helper()
-	node := start(c.t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\ncluster-enabled yes\n"+
-		"cluster-node-timeout 2000\ncluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n", nil, clusterPort)
+	node := c.startNode()
 	node.Do("cluster", "set-config-epoch", len(c.Nodes)+1)
 	if len(setup) > 0 {
 		node.Do(setup...)
 	}
 	for _, other := range c.Nodes {
-		node.Do("cluster", "meet", "127.0.0.1", other.Port())
+		node.Do("cluster", "meet", other.Host(), other.Port())
 	}
 	c.Nodes = append(c.Nodes, node)
 	Eventually(c.t, "all nodes know each other", func() bool {
@@ -113,19 +130,22 @@ func (c *Cluster) AddNode(setup ...any) *Server {
 // AwaitHealthy waits until every node serves, and knows of every replica.
 func (c *Cluster) AwaitHealthy() {
 	c.t.Helper()
-	Eventually(c.t, "the cluster is healthy", func() bool {
-		replicas := 0
-		for _, node := range c.Nodes {
-			if !strings.Contains(node.Admin.ClusterInfo(context.Background()).Val(), "cluster_state:ok") {
-				return false
-			}
-			if node.Says("role:slave") {
-				replicas++
-			}
+	Eventually(c.t, "the cluster is healthy", c.Healthy)
+}
+
+// Healthy reports whether every node serves, and knows of every replica.
+func (c *Cluster) Healthy() bool {
+	replicas := 0
+	for _, node := range c.Nodes {
+		if !strings.Contains(node.Admin.ClusterInfo(context.Background()).Val(), "cluster_state:ok") {
+			return false
 		}
-		return c.all(func(nodes string) bool {
-			return strings.Count(nodes, "slave") == replicas && !strings.Contains(nodes, "fail")
-		})
+		if node.Says("role:slave") {
+			replicas++
+		}
+	}
+	return c.all(func(nodes string) bool {
+		return strings.Count(nodes, "slave") == replicas && !strings.Contains(nodes, "fail")
 	})
 }
 
@@ -171,7 +191,7 @@ func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 		if len(keys) == 0 {
 			break
 		}
-		source.Do("migrate", "127.0.0.1", target.Port(), keys[0], 0, 5000)
+		source.Do("migrate", target.Host(), target.Port(), keys[0], 0, 5000)
 	}
 	midway()
 	for _, node := range slices.Concat([]*Server{target, source}, c.Nodes) {
@@ -190,7 +210,7 @@ func clusterPort(TB) int {
 		return err == nil && listener.Close() == nil
 	}
 	for {
-		if port := 11000 + rand.IntN(10000); free(port) && free(port+10000) {
+		if port := 11000 + rand.IntN(10000); free(port) && free(port+busOffset) {
 			return port
 		}
 	}
