@@ -4,9 +4,11 @@ package chaos
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"sync"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -27,6 +30,7 @@ type fleet struct {
 
 	mu        sync.Mutex
 	history   map[lock][]*hold
+	loads     map[lock][]load
 	lastEntry map[lock]time.Duration
 	pause     time.Duration // the longest that a fast lock went without an entry
 	answers   []event
@@ -41,25 +45,33 @@ type process struct {
 	obeyed    chan struct{}
 	drained   chan struct{}
 	open      map[int64]*hold
+	entered   map[lock]time.Duration // last
 	lastEntry time.Duration
 }
 
-func newFleet(t *testing.T, c config, size int) *fleet {
-	f := &fleet{t: t, config: c, history: map[lock][]*hold{}, lastEntry: map[lock]time.Duration{}}
+// longLived is the roles of n workers that keep their Client.
+func longLived(n int) []role { return make([]role, n) }
+
+func newFleet(t *testing.T, c config, roles []role) *fleet {
+	f := &fleet{t: t, config: c, history: map[lock][]*hold{}, loads: map[lock][]load{}, lastEntry: map[lock]time.Duration{}}
 	t.Cleanup(f.stop)
-	for range size {
-		f.workers = append(f.workers, f.spawn())
+	for _, r := range roles {
+		f.workers = append(f.workers, f.spawn(r))
 	}
 	return f
 }
 
-func (f *fleet) spawn() *process {
+func (f *fleet) spawn(r role) *process {
 	f.Seed++
-	settings, err := json.Marshal(f.config)
+	c, binary := f.config, os.Args[0]
+	if c.role = r; r.Released {
+		binary = releasedWorker(f.t)
+	}
+	settings, err := json.Marshal(c)
 	require.NoError(f.t, err)
 	p := &process{
-		fate: &fate{killedAt: forever}, fleet: f, cmd: exec.Command(os.Args[0], "-test.run=^TestWorker$"),
-		obeyed: make(chan struct{}, 1), drained: make(chan struct{}), open: map[int64]*hold{},
+		fate: &fate{role: r, killedAt: forever}, fleet: f, cmd: exec.Command(binary, "-test.run=^TestWorker$"),
+		obeyed: make(chan struct{}, 1), drained: make(chan struct{}), open: map[int64]*hold{}, entered: map[lock]time.Duration{},
 	}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), workerEnv+"="+string(settings), "GORACE=halt_on_error=1"), os.Stderr
 	redistest.DieWithParent(p.cmd)
@@ -98,8 +110,10 @@ func (p *process) record(e event) {
 		p.obeyed <- struct{}{}
 	case answered:
 		f.answers = append(f.answers, e)
+	case loaded:
+		f.loads[e.Lock] = append(f.loads[e.Lock], load{began: e.Began, read: e.Read})
 	case enter:
-		h = &hold{weight: e.Weight, token: e.Token, from: e.At, to: forever, returnedAt: forever, process: p.fate}
+		h = &hold{weight: e.Weight, token: e.Token, from: e.At, to: forever, returnedAt: forever, read: e.Read, wrote: e.Wrote, process: p.fate}
 		if e.Dead {
 			h.to = h.from
 		}
@@ -107,7 +121,7 @@ func (p *process) record(e event) {
 			f.pause = max(f.pause, e.At-last)
 		}
 		p.open[e.Hold], f.history[e.Lock] = h, append(f.history[e.Lock], h)
-		p.lastEntry, f.lastEntry[e.Lock] = e.At, max(e.At, f.lastEntry[e.Lock])
+		p.lastEntry, p.entered[e.Lock], f.lastEntry[e.Lock] = e.At, e.At, max(e.At, f.lastEntry[e.Lock])
 	case cancel, exit:
 		h.to = min(h.to, e.At)
 	case returned:
@@ -153,6 +167,13 @@ func (f *fleet) tell(command string) {
 	}
 }
 
+// replace kills a worker, and puts another to work in its role.
+func (f *fleet) replace(i int) {
+	f.workers[i].kill()
+	f.workers[i] = f.spawn(f.workers[i].role)
+	f.workers[i].tell("work")
+}
+
 func (f *fleet) stop() {
 	for _, p := range f.workers {
 		p.kill()
@@ -178,14 +199,27 @@ func (f *fleet) until(what string, done func() bool) {
 func (f *fleet) awaitProgress() (pause time.Duration) {
 	f.t.Helper()
 	since := now()
-	for _, l := range f.locks() {
-		f.until(l.name()+" is entered", func() bool { return f.lastEntry[l] > since })
-	}
+	f.awaitEntries(since, f.locks()...)
 	for _, p := range f.workers {
 		f.until("every worker enters a lock", func() bool { return p.lastEntry > since })
 	}
 	f.locked(func() { pause, f.pause = f.pause, 0 })
 	return pause
+}
+
+func (f *fleet) awaitEntries(since time.Duration, locks ...lock) {
+	f.t.Helper()
+	for _, l := range locks {
+		f.until(l.name()+" is entered", func() bool { return f.lastEntry[l] > since })
+	}
+}
+
+// awaitEveryWorker keeps one kind of worker from concealing that the other is stuck.
+func (f *fleet) awaitEveryWorker(since time.Duration, l lock) {
+	f.t.Helper()
+	for _, p := range f.workers {
+		f.until(fmt.Sprintf("the worker %+v enters %s", p.role, l.name()), func() bool { return p.entered[l] > since })
+	}
 }
 
 func (f *fleet) holds() (n int) {
@@ -198,10 +232,26 @@ func (f *fleet) holds() (n int) {
 }
 
 // violations stops the fleet, and checks its history.
-func (f *fleet) violations() (found []string) {
+func (f *fleet) violations() []string {
 	f.stop()
+	var found []violation
 	for l, holds := range f.history {
 		found = append(found, violations(l, holds)...)
+		if l.Kind == "value" {
+			found = append(found, storeViolations(l, holds, f.loads[l], f.finalVersion(l))...)
+		}
 	}
-	return found[:min(len(found), 10)]
+	return summarize(found)
+}
+
+func (f *fleet) finalVersion(l lock) version {
+	rdb := f.connect(nil)
+	defer func() { require.NoError(f.t, rdb.Close()) }()
+	client := guard.NewClient(rdb, guard.Logger(slog.New(slog.DiscardHandler)))
+	defer client.Close()
+	ctx, stop := context.WithTimeout(f.t.Context(), redistest.Patience)
+	defer stop()
+	final, err := guard.NewValue[version](client, l.name()).Load(ctx)
+	require.NoError(f.t, err)
+	return final
 }

@@ -11,70 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"golang.org/x/sys/unix"
 )
-
-// now reads a clock that all processes on the machine share.
-func now() time.Duration {
-	var t unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &t); err != nil {
-		panic(err)
-	}
-	return time.Duration(t.Nano())
-}
-
-type lock struct{ Kind, Pace string }
-
-func (l lock) name() string { return l.Kind + "-" + l.Pace }
-
-func (l lock) key() string { return "guard:{" + l.name() + "}" }
-
-func (l lock) limit() int { return slices.Max(l.weights()) }
-
-func (l lock) weights() []int {
-	switch l.Kind {
-	case "semaphore":
-		return []int{1, 1, 2, 3, 5}
-	case "rwlock":
-		return []int{1, 1, 1, 1000}
-	}
-	return []int{1}
-}
-
-func (c config) locks() (locks []lock) {
-	for _, kind := range []string{"mutex", "semaphore", "rwlock", "flight", "value"} {
-		if kind != "value" || c.KeepsData {
-			locks = append(locks, lock{kind, "fast"}, lock{kind, "slow"})
-		}
-	}
-	return locks
-}
-
-type step int
-
-const (
-	obeyed step = iota + 1
-	enter
-	cancel
-	exit
-	returned
-	answered
-)
-
-type event struct {
-	Step step
-	At   time.Duration
-	Hold int64 `json:",omitzero"`
-
-	Lock   lock  `json:",omitzero"`
-	Weight int   `json:",omitzero"`
-	Token  int64 `json:",omitzero"`
-	Dead   bool  `json:",omitzero"` // the context had already ended
-
-	Lost    bool   `json:",omitzero"`
-	Unknown bool   `json:",omitzero"`
-	Failure string `json:",omitzero"`
-}
 
 const forever = time.Duration(math.MaxInt64)
 
@@ -86,11 +23,14 @@ type hold struct {
 	returnedAt time.Duration // forever if its call never returned
 	lost       bool
 	unknown    bool
+	read       version // a Value's
+	wrote      version
 	process    *fate
 }
 
-// fate is what was done to a process.
+// fate is what a process was, and what was done to it.
 type fate struct {
+	role
 	killedAt time.Duration // forever if it wasn't
 	freezes  [][2]time.Duration
 }
@@ -107,15 +47,55 @@ func (h *hold) liveUntil() time.Duration {
 	return end
 }
 
+// violation is a broken promise.
+type violation struct {
+	kind   string
+	lock   lock
+	at     time.Duration
+	detail string
+}
+
+// The kinds of violation.
+const (
+	twoHolders    = "two holders"
+	tokenRepeated = "token issued twice"
+	tokenFell     = "token out of order"
+	storeLost     = "confirmed store lost"
+	storeKept     = "failed store kept"
+	valueInvented = "value that nobody stored"
+	loadUndone    = "Load of a value later undone"
+	loadStale     = "Load older than a confirmed store"
+)
+
+// summarize counts the violations of each kind, and describes the first.
+func summarize(found []violation) (lines []string) {
+	slices.SortFunc(found, func(a, b violation) int { return cmp.Compare(a.at, b.at) })
+	counts := map[string]int{}
+	for _, v := range found {
+		counts[v.kind]++
+	}
+	for _, v := range found {
+		if n := counts[v.kind]; n > 0 {
+			lines = append(lines, fmt.Sprintf("%s ×%d, first on %s at %.3f s: %s", v.kind, n, v.lock.name(), v.at.Seconds(), v.detail))
+			delete(counts, v.kind)
+		}
+	}
+	return lines
+}
+
+func (h *hold) String() string {
+	return fmt.Sprintf("token %d of %+v from %.3f to %.3f s", h.token, h.process.role, h.from.Seconds(), h.liveUntil().Seconds())
+}
+
 // violations checks one lock's history: capacity is never exceeded, tokens are
 // unique, and a holder's token exceeds those of all earlier holders that it excludes.
-func violations(l lock, holds []*hold) (found []string) {
+func violations(l lock, holds []*hold) (found []violation) {
 	slices.SortFunc(holds, func(a, b *hold) int { return cmp.Compare(a.from, b.from) })
 	var inside []*hold
 	tokens, newest := map[int64]bool{}, map[int]int64{} // newest by weight
 	for _, h := range holds {
 		if tokens[h.token] {
-			found = append(found, fmt.Sprintf("%s: token %d was issued twice", l.name(), h.token))
+			found = append(found, violation{tokenRepeated, l, h.from, h.String()})
 		}
 		if tokens[h.token] = true; h.liveUntil() <= h.from {
 			continue
@@ -126,11 +106,11 @@ func violations(l lock, holds []*hold) (found []string) {
 			used += other.weight
 		}
 		if used > l.limit() {
-			found = append(found, fmt.Sprintf("%s: two holders: %+v entered beside %+v", l.name(), *h, *inside[0]))
+			found = append(found, violation{twoHolders, l, h.from, fmt.Sprintf("%v beside %v", h, inside[0])})
 		}
 		for weight, token := range newest {
 			if weight+h.weight > l.limit() && token > h.token {
-				found = append(found, fmt.Sprintf("%s: token %d came after %d", l.name(), h.token, token))
+				found = append(found, violation{tokenFell, l, h.from, fmt.Sprintf("%v came after %d", h, token)})
 			}
 		}
 		newest[h.weight] = max(newest[h.weight], h.token)
@@ -142,7 +122,7 @@ func TestCheckerFindsEachKindOfViolation(t *testing.T) {
 	alive, frozen := &fate{killedAt: forever}, &fate{killedAt: forever, freezes: [][2]time.Duration{{2, 8}}}
 	check := func(first hold, secondToken int64) []string {
 		first.weight, first.token, first.from, first.returnedAt = 1, 5, 1, 10
-		return violations(lock{Kind: "mutex"}, []*hold{&first, {weight: 1, token: secondToken, from: 4, to: 6, process: alive}})
+		return summarize(violations(lock{Kind: "mutex"}, []*hold{&first, {weight: 1, token: secondToken, from: 4, to: 6, process: alive}}))
 	}
 	assert.Empty(t, check(hold{to: 3, process: alive}, 6))
 	assert.Empty(t, check(hold{to: forever, process: &fate{killedAt: 3}}, 6))

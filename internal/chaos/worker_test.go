@@ -6,18 +6,18 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
@@ -25,6 +25,8 @@ import (
 )
 
 const workerEnv = "GUARD_CHAOS_WORKER"
+
+const defaultTTL = 30 * time.Second
 
 // config is what a worker process is started with.
 type config struct {
@@ -35,14 +37,23 @@ type config struct {
 	KeepsData           bool // no fault erases a Value, so it can be checked
 	Pause               time.Duration
 	Seed                uint64
+	role
+}
+
+// role is what sets one worker of a fleet apart.
+type role struct {
+	Host     string // its address on a redistest.Network, if it is on one
+	Fresh    bool   // it makes new clients for each call, as the CLI does
+	Released bool   // it is built from the first release
 }
 
 // worker is a process that takes locks and reports each step on its stdout.
 type worker struct {
 	config
 	t      *testing.T
-	client *guard.Client
+	client *guard.Client // nil if Fresh
 	holds  atomic.Int64
+	letGo  chan struct{} // ends the hold that "keep" began
 
 	mu       sync.Mutex
 	networks map[string]*redistest.Proxy // by address
@@ -54,17 +65,15 @@ func TestWorker(t *testing.T) {
 	if os.Getenv(workerEnv) == "" {
 		t.Skip("the other tests run this in processes of their own")
 	}
+	logging.Disable()
 	w := &worker{t: t, networks: map[string]*redistest.Proxy{}}
 	require.NoError(t, json.Unmarshal([]byte(os.Getenv(workerEnv)), &w.config))
-	opts := []guard.ClientOption{guard.TTL(w.TTL), guard.Logger(slog.New(slog.DiscardHandler))}
-	if w.NoReplicas {
-		opts = append(opts, guard.Replicas(0))
+	if !w.Fresh {
+		w.client = w.newClient(w.connect())
+		redistest.Eventually(t, "Redis has answered", func() bool {
+			return guard.New(w.client, fmt.Sprint(os.Getpid()), 0).WithLock(t.Context(), func(int) error { return nil }) == nil
+		})
 	}
-	if w.NoGrace {
-		opts = append(opts, guard.RestartGrace(0))
-	}
-	w.client = guard.NewClient(w.connect(), opts...)
-	require.NoError(t, guard.New(w.client, fmt.Sprint(os.Getpid()), 0).WithLock(t.Context(), func(int) error { return nil }))
 
 	report(event{Step: obeyed})
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); report(event{Step: obeyed}) {
@@ -74,11 +83,17 @@ func TestWorker(t *testing.T) {
 }
 
 func (w *worker) obey(command string) {
-	switch command {
+	switch command, argument, _ := strings.Cut(command, " "); command {
 	case "work":
 		w.work()
 	case "hold":
-		go w.use(lock{"mutex", "contested"}, 1, time.Hour)
+		go w.use(lock{"mutex", "contested"}, 1, func() <-chan struct{} { return nil })
+	case "keep":
+		letGo := make(chan struct{})
+		w.letGo = letGo
+		go w.use(lock{"mutex", argument}, 1, func() <-chan struct{} { return letGo }, guard.TTL(defaultTTL))
+	case "let-go":
+		close(w.letGo)
 	case "crowd":
 		w.crowd()
 	case "cut":
@@ -102,7 +117,34 @@ func (w *worker) network(change func(*redistest.Proxy)) {
 	}
 }
 
+func (w *worker) newClient(rdb redis.UniversalClient) *guard.Client {
+	opts := []guard.ClientOption{guard.TTL(w.TTL), guard.Logger(slog.New(slog.DiscardHandler))}
+	if w.NoReplicas {
+		opts = append(opts, guard.Replicas(0))
+	}
+	if w.NoGrace {
+		opts = append(opts, guard.RestartGrace(0))
+	}
+	return guard.NewClient(rdb, opts...)
+}
+
+// borrow returns the Client for one call.
+func (w *worker) borrow() (client *guard.Client, giveBack func()) {
+	if !w.Fresh {
+		return w.client, func() {}
+	}
+	rdb := w.connect()
+	client = w.newClient(rdb)
+	return client, func() {
+		client.Close()
+		_ = rdb.Close()
+	}
+}
+
 func (w *worker) connect() redis.UniversalClient {
+	if w.Host != "" {
+		return w.config.connect((&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(w.Host)}}).DialContext)
+	}
 	dial := func(_ context.Context, _, addr string) (net.Conn, error) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -120,95 +162,6 @@ func (c config) connect(dial func(context.Context, string, string) (net.Conn, er
 		options.MasterName = redistest.MasterName
 	}
 	return redis.NewUniversalClient(options)
-}
-
-// work starts the load. Fast locks give the volume, and slow ones make sure
-// that every fault finds a holder inside.
-func (w *worker) work() {
-	for i, l := range w.locks() {
-		for j := range 2 {
-			random := rand.New(rand.NewPCG(w.Seed, uint64(2*i+j)))
-			go func() {
-				for {
-					longest := 200 * time.Microsecond
-					if l.Pace == "slow" {
-						longest = w.TTL / 3
-					}
-					w.use(l, l.weights()[random.IntN(len(l.weights()))], time.Duration(random.Int64N(int64(longest))))
-					time.Sleep(w.Pause)
-				}
-			}()
-		}
-	}
-}
-
-// use takes a lock once, and stays for d or until its context ends.
-func (w *worker) use(l lock, weight int, d time.Duration) {
-	id := w.holds.Add(1)
-	entered := false
-	stay := func(ctx context.Context, _ int) error {
-		entered = true
-		token, _ := guard.Token(ctx, l.name())
-		report(event{Step: enter, Hold: id, Lock: l, Weight: weight, Token: token, Dead: ctx.Err() != nil})
-		select {
-		case <-ctx.Done():
-			report(event{Step: cancel, Hold: id})
-		case <-time.After(d):
-		}
-		report(event{Step: exit, Hold: id})
-		return nil
-	}
-
-	var err error
-	switch ctx := context.Background(); l.Kind {
-	case "mutex":
-		err = guard.New(w.client, l.name(), 0).WithLockContext(ctx, stay)
-	case "semaphore":
-		err = guard.NewSemaphore(w.client, l.name(), l.limit(), 0).WithLockContext(ctx, stay, guard.Permits(weight))
-	case "rwlock":
-		if rw := guard.NewRWGuard(w.client, l.name(), 0); weight == 1 {
-			err = rw.WithRLockContext(ctx, stay)
-		} else {
-			err = rw.WithLockContext(ctx, stay)
-		}
-	case "flight":
-		var v int
-		v, _, err = guard.NewFlight[int](w.client, l.name()).Do(ctx, "key", func(ctx context.Context) (int, error) { return 42, stay(ctx, 0) })
-		if err == nil && v != 42 {
-			err = fmt.Errorf("the result is %d", v)
-		}
-	case "value":
-		err = guard.NewValue[int](w.client, l.name()).WithLockContext(ctx, func(ctx context.Context, n *int) error {
-			*n++
-			return stay(ctx, 0)
-		})
-	}
-
-	result := event{Step: returned, Hold: id, Lost: errors.Is(err, guard.ErrLost), Unknown: errors.Is(err, guard.ErrUnknown)}
-	if err != nil && !result.Lost && !result.Unknown {
-		result.Failure = err.Error() // a wait with no limit rides out everything
-	}
-	if entered || result.Failure != "" {
-		report(result)
-	}
-}
-
-// crowd has 200 callers ask for one job, which ends when "finish" is set.
-func (w *worker) crowd() {
-	var calling sync.WaitGroup
-	flight, rdb := guard.NewFlight[int](w.client, "crowd"), w.connect()
-	for range 200 {
-		calling.Add(1)
-		go func() {
-			calling.Done()
-			v, _, err := flight.Do(context.Background(), "key", func(ctx context.Context) (int, error) {
-				runs, err := rdb.Incr(ctx, "runs").Result()
-				return int(runs), errors.Join(err, rdb.BLPop(ctx, 0, "finish").Err())
-			})
-			report(event{Step: answered, Token: int64(v), Lost: err != nil})
-		}()
-	}
-	calling.Wait()
 }
 
 // report writes unbuffered, so that a killed worker has told everything.

@@ -1,0 +1,82 @@
+//go:build unix
+
+package chaos
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/guard/guard/internal/redistest"
+)
+
+// clusterSet is three masters, and their replicas.
+type clusterSet struct {
+	*redistest.Cluster
+	t        *testing.T
+	replicas int // of each master
+}
+
+func cluster(t *testing.T, replicas int) deployment {
+	network := redistest.NewNetwork(t)
+	c := &clusterSet{network.StartCluster(replicas, *downAfter), t, replicas}
+	c.awaitWhole(0)
+
+	d := replicated(network, c, nil)
+	d.Addrs, d.Cluster = c.Addrs(), true
+	d.faults = append(d.faults, fault{slotsMigrated, c.migrateSlots})
+	d.short = map[int][]string{
+		1: {plannedFailover, masterKilled, slotsMigrated, replicaSlow, masterFrozen},
+		2: {plannedFailover, laggardPromoted, replicaFrozen, replicaFlapping},
+	}[replicas]
+	return d
+}
+
+func (c *clusterSet) shardOf(key string) shard { return shardOf(c.MasterOf(key), c.Nodes) }
+
+func (c *clusterSet) shards() (shards []shard) {
+	for _, node := range c.Nodes {
+		if isMaster(node) {
+			shards = append(shards, shardOf(node, c.Nodes))
+		}
+	}
+	return shards
+}
+
+func (c *clusterSet) failOver(old shard, random *rand.Rand) {
+	heir := old.replicas[random.IntN(len(old.replicas))]
+	insist(c.t,
+		func() error { return heir.Admin.ClusterFailover(c.t.Context()).Err() },
+		func() bool { return isMaster(heir) && !isMaster(old.master) })
+}
+
+func (c *clusterSet) awaitSuccessor(old shard) {
+	await(c.t, "a replica has taken over", 0, func() bool { return old.promoted() != nil })
+}
+
+func (c *clusterSet) bar(replica *redistest.Server) (lift func()) {
+	replica.Do("config", "set", "cluster-replica-no-failover", "yes")
+	return func() { replica.Do("config", "set", "cluster-replica-no-failover", "no") }
+}
+
+func (c *clusterSet) restart(node *redistest.Server) { node.Restart() }
+
+func (c *clusterSet) awaitWhole(d time.Duration) {
+	c.t.Helper()
+	await(c.t, "each master has all its replicas", d, func() bool {
+		shards := c.shards()
+		return len(shards) == 3 && !slices.ContainsFunc(shards, func(s shard) bool { return !s.whole(c.t, c.replicas) }) && c.Healthy()
+	})
+}
+
+func (c *clusterSet) migrateSlots(f *fleet, random *rand.Rand) {
+	locks := slices.DeleteFunc(f.locks(), func(l lock) bool { return l.Kind == "flight" })
+	for range 3 {
+		key := locks[random.IntN(len(locks))].key()
+		source := c.MasterOf(key)
+		others := slices.DeleteFunc(c.shards(), func(s shard) bool { return s.master == source })
+		c.Migrate(key, others[random.IntN(len(others))].master, func() { time.Sleep(500 * time.Millisecond) })
+	}
+	c.awaitWhole(settling)
+}

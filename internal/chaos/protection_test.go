@@ -1,0 +1,72 @@
+//go:build unix
+
+package chaos
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/guard/guard/internal/redistest"
+)
+
+// TestProtectionIsWhatPreventsTwoHolders runs each scenario with the defaults,
+// and with the matching protection off, where the checker must object.
+func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
+	contested := lock{"mutex", "contested"}
+	entered := func(f *fleet, p *process) { f.until("the worker holds", func() bool { return p.lastEntry > 0 }) }
+	scenarios := map[string]func(*testing.T, config) *fleet{
+		"restart": func(t *testing.T, c config) *fleet {
+			server := redistest.Start(t)
+			c.Addrs = []string{server.Addr}
+			f := newFleet(t, c, longLived(2))
+			f.workers[0].tell("hold")
+			entered(f, f.workers[0])
+			f.workers[0].tell("stall")
+			server.Restart()
+			return f
+		},
+		"failover": func(t *testing.T, c config) *fleet {
+			master := redistest.Start(t)
+			replica := redistest.StartReplica(t, master)
+			c.Addrs, c.Sentinel, c.TTL = []string{redistest.StartSentinel(t, master).Addr}, true, time.Minute
+			f := newFleet(t, c, longLived(2))
+			cutReplication(master, replica)
+			f.workers[0].tell("hold")
+			if c.NoReplicas {
+				entered(f, f.workers[0])
+			} else {
+				redistest.Eventually(t, "the master has granted it", func() bool { return master.Do("exists", contested.key()).Val() == int64(1) })
+				time.Sleep(time.Second)
+			}
+			f.workers[0].tell("stall")
+			master.Kill()
+			return f
+		},
+	}
+	for name, forget := range scenarios {
+		unprotected := config{TTL: time.Minute, NoReplicas: name == "failover", NoGrace: name == "restart"}
+		for off, c := range map[bool]config{false: {TTL: longTTL}, true: unprotected} {
+			t.Run(fmt.Sprintf("%s/unprotected=%v", name, off), func(t *testing.T) {
+				parallelUnlessShort(t)
+				f := forget(t, c)
+				f.workers[1].tell("hold")
+				entered(f, f.workers[1])
+				if found := f.violations(); off {
+					assert.Contains(t, fmt.Sprint(found), twoHolders)
+				} else {
+					assert.Empty(t, found)
+				}
+			})
+		}
+	}
+}
+
+// cutReplication leaves the replica running, with what it had until now.
+func cutReplication(master, replica *redistest.Server) {
+	replica.Do("config", "set", "masteruser", "nobody")
+	replica.Do("config", "set", "masterauth", "wrong")
+	master.Do("client", "kill", "type", "replica")
+}
