@@ -24,10 +24,11 @@ import (
 var (
 	seed      = flag.Uint64("seed", 1, "seed of the faults and the load")
 	only      = flag.String("strike", "", "strike the faults that match this `regexp` (. for all), not those of the short run")
-	minFaults = flag.Int("faults", 0, "strike all faults, until there have been this many; each deployment takes an equal share")
+	minFaults = flag.Int("faults", 0, "strike all faults, until there have been this many")
 	minHolds  = flag.Int64("holds", 0, "strike all faults, until there have been this many holds")
 	outlast   = flag.Bool("outlast", false, "have each replica fault last longer than the default TTL, and require that a hold outlasts it")
 	released  = flag.Bool("released", false, "build the workers from the first release, whose violations the suite must find")
+	ttl       = flag.Duration("ttl", longTTL, "the TTL of the locks on Sentinel and Cluster")
 	downAfter = flag.Duration("down-after", 2*time.Second, "how long Sentinel and Cluster take to give a node up")
 )
 
@@ -51,11 +52,15 @@ func TestChaos(t *testing.T) {
 	t.Parallel()
 	var faults, holds atomic.Int64
 	t.Cleanup(func() { t.Logf("%d faults, %d holds", faults.Load(), holds.Load()) })
-	share := (*minFaults + len(deployments) - 1) / len(deployments)
-	for name, deploy := range deployments {
+	shares := 0
+	for _, kind := range deployments {
+		shares += kind.shares
+	}
+	for name, kind := range deployments {
+		share := (*minFaults*kind.shares + shares - 1) / shares
 		t.Run(name, func(t *testing.T) {
 			parallelUnlessShort(t)
-			d, random := deploy(t), rand.New(rand.NewPCG(*seed, 0))
+			d, random := kind.deploy(t), rand.New(rand.NewPCG(*seed, 0))
 			chosen := d.choose(t)
 			f := d.start(t, pace(), *released)
 

@@ -21,6 +21,7 @@ type clusterSet struct {
 func cluster(t *testing.T, replicas int) deployment {
 	network := redistest.NewNetwork(t)
 	c := &clusterSet{network.StartCluster(replicas, *downAfter), t, replicas}
+	logOnFailure(t, c.Nodes, "cluster", "nodes")
 	c.awaitWhole(0)
 
 	d := replicated(network, c, nil)
@@ -66,8 +67,25 @@ func (c *clusterSet) awaitWhole(d time.Duration) {
 	c.t.Helper()
 	await(c.t, "each master has all its replicas", d, func() bool {
 		shards := c.shards()
-		return len(shards) == 3 && !slices.ContainsFunc(shards, func(s shard) bool { return !s.whole(c.t, c.replicas) }) && c.Healthy()
+		if slices.ContainsFunc(shards, func(s shard) bool { return !s.whole(c.t, c.replicas) }) {
+			c.unchain(shards)
+			return false
+		}
+		return len(shards) == 3 && c.Healthy()
 	})
+}
+
+// unchain mends a replica that goes on following the old master after a
+// failover, as one can on Redis 8.
+func (c *clusterSet) unchain(shards []shard) {
+	for _, s := range shards {
+		for _, replica := range s.replicas {
+			for _, stray := range shardOf(replica, c.Nodes).replicas {
+				c.t.Logf("%s followed a replica, and is told to follow the master", stray.Addr)
+				stray.Admin.ClusterReplicate(c.t.Context(), s.master.Admin.ClusterMyID(c.t.Context()).Val())
+			}
+		}
+	}
 }
 
 func (c *clusterSet) migrateSlots(f *fleet, random *rand.Rand) {

@@ -24,10 +24,17 @@ type deployment struct {
 	short  []string // the faults of the short run, in order; nil for all
 }
 
-var deployments = map[string]func(*testing.T) deployment{
-	"single": single, "persistent": persistent,
-	"sentinel-1": withReplicas(1, sentinel), "sentinel-2": withReplicas(2, sentinel),
-	"cluster-1": withReplicas(1, cluster), "cluster-2": withReplicas(2, cluster),
+// The quick deployments take more shares of a soak's faults.
+var deployments = map[string]struct {
+	deploy func(*testing.T) deployment
+	shares int
+}{
+	"single":     {single, 3},
+	"persistent": {persistent, 3},
+	"sentinel-1": {withReplicas(1, sentinel), 2},
+	"sentinel-2": {withReplicas(2, sentinel), 2},
+	"cluster-1":  {withReplicas(1, cluster), 2},
+	"cluster-2":  {withReplicas(2, cluster), 2},
 }
 
 func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.T) deployment {

@@ -21,6 +21,7 @@ const (
 	laggardPromoted         = "master killed, lagging replica promoted"
 	masterFrozen            = "master frozen"
 	masterCutOff            = "master cut off alone"
+	masterCutOffAndReset    = "master cut off alone, connections reset"
 	masterCutOffWithReplica = "master cut off with a replica"
 	replicaKilled           = "replica killed"
 	replicaFrozen           = "replica frozen"
@@ -57,7 +58,7 @@ type scene struct {
 }
 
 func replicated(network *redistest.Network, servers topology, sentinels []*redistest.Server) deployment {
-	d := deployment{config: config{TTL: longTTL, KeepsData: true}}
+	d := deployment{config: config{TTL: *ttl, KeepsData: true}}
 	for _, fresh := range []bool{false, true, false, true} { // a partition takes the first two along
 		d.roles = append(d.roles, role{Host: network.NewHost(), Fresh: fresh})
 	}
@@ -76,7 +77,8 @@ func replicated(network *redistest.Network, servers topology, sentinels []*redis
 	add(masterKilled, (*scene).killMaster)
 	add(laggardPromoted, (*scene).promoteLaggard)
 	add(masterFrozen, (*scene).freezeMaster)
-	add(masterCutOff, func(s *scene) { s.cutOff() })
+	add(masterCutOff, func(s *scene) { s.cutOff(false) })
+	add(masterCutOffAndReset, func(s *scene) { s.cutOff(true) })
 	add(masterCutOffWithReplica, (*scene).cutOffWithReplica)
 	add(replicaKilled, func(s *scene) { s.endure(s.replica.Kill, func() { s.restart(s.replica) }) })
 	add(replicaFrozen, func(s *scene) { s.endure(s.replica.Freeze, s.replica.Thaw) })
@@ -134,12 +136,17 @@ func (s *scene) freezeMaster() {
 }
 
 // cutOff parts the master, half of the workers and the given servers from the rest.
-func (s *scene) cutOff(company ...*redistest.Server) {
+// A master lists a silent replica for a minute, but forgets one at once on a reset.
+func (s *scene) cutOff(reset bool, company ...*redistest.Server) {
 	hosts := []string{s.master.Host(), s.fleet.workers[0].Host, s.fleet.workers[1].Host}
 	for _, server := range company {
 		hosts = append(hosts, server.Host())
 	}
 	s.network.Partition(hosts...)
+	if reset {
+		s.master.Do("client", "kill", "type", "replica")
+		s.master.Do("client", "kill", "type", "pubsub") // the Sentinels among them
+	}
 	time.Sleep(partitionLasts)
 	if slices.ContainsFunc(s.replicas, func(r *redistest.Server) bool { return !slices.Contains(company, r) }) {
 		await(s.fleet.t, "the majority has a new master", 0, func() bool { return s.promoted() != nil })
@@ -153,7 +160,7 @@ func (s *scene) cutOffWithReplica() {
 	if len(s.sentinels) > 0 {
 		company = append(company, s.sentinels[s.random.IntN(len(s.sentinels))])
 	}
-	s.cutOff(company...)
+	s.cutOff(false, company...)
 }
 
 func (s *scene) slowReplica(roundTrip time.Duration) {

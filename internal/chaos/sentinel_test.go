@@ -34,6 +34,8 @@ func sentinel(t *testing.T, replicas int) deployment {
 	for range 3 {
 		s.sentinels = append(s.sentinels, s.network.StartSentinel(master, *downAfter))
 	}
+	logOnFailure(t, s.nodes, "role")
+	logOnFailure(t, s.sentinels, "info", "sentinel")
 	s.awaitWhole(0)
 
 	d := replicated(s.network, s, s.sentinels)
@@ -43,7 +45,7 @@ func sentinel(t *testing.T, replicas int) deployment {
 	}
 	d.faults = append(d.faults, fault{sentinelsReplaced, s.replaceSentinels})
 	d.short = map[int][]string{
-		1: {plannedFailover, masterCutOff, replicaFrozen},
+		1: {plannedFailover, masterCutOffAndReset, replicaFrozen},
 		2: {plannedFailover, replicaKilled, masterCutOffWithReplica},
 	}[replicas]
 	return d

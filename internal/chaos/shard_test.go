@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"regexp"
 	"slices"
 	"testing"
@@ -41,6 +42,17 @@ func (s shard) promoted() *redistest.Server {
 }
 
 func isMaster(node *redistest.Server) bool { return node.Says("role:master") }
+
+// logOnFailure helps to tell stuck servers from a stuck library.
+func logOnFailure(t *testing.T, servers []*redistest.Server, command ...any) {
+	t.Cleanup(func() {
+		for _, server := range servers {
+			if t.Failed() {
+				t.Log(server.Addr, server.Admin.Do(context.Background(), command...))
+			}
+		}
+	})
+}
 
 // Clients need a moment to count a replica that has come back, and promise
 // nothing if it is promoted before that.
