@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"flag"
 	"maps"
 	"math/rand/v2"
@@ -122,7 +123,7 @@ func (d deployment) fault(name string) fault {
 
 // start returns the deployment's workers, once they are at work.
 func (d deployment) start(t *testing.T, pause time.Duration, released bool) *fleet {
-	d.Seed, d.Pause = *seed, pause
+	d.Seed, d.Pause = *seed, min(pause, cmp.Or(d.Pause, pause))
 	for i := range d.roles {
 		d.roles[i].Released = d.roles[i].Released || released
 	}

@@ -45,10 +45,13 @@ func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.
 // which a failover could not produce two holders.
 const shortTTL, longTTL = 3 * time.Second, 6 * time.Second
 
+// busy is the longest rest with which a fault on one worker still finds it holding.
+const busy = 50 * time.Millisecond
+
 func single(t *testing.T) deployment {
 	server := redistest.Start(t)
 	// No worker is fresh, since a Client made after a restart cannot know of it.
-	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL}, roles: longLived(3), faults: []fault{
+	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL, Pause: busy}, roles: longLived(3), faults: []fault{
 		{"restart without persistence", func(*fleet, *rand.Rand) { server.Restart() }},
 		{"connections cut", func(f *fleet, _ *rand.Rand) { f.tell("cut") }},
 		{"worker killed", killWorker},
@@ -67,7 +70,7 @@ func persistent(t *testing.T) deployment {
 		}
 	}
 	roles := []role{{}, {}, {Fresh: true}}
-	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL, KeepsData: true}, roles: roles, faults: []fault{
+	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL, Pause: busy, KeepsData: true}, roles: roles, faults: []fault{
 		{"restart with persistence", func(*fleet, *rand.Rand) { server.Restart() }},
 		{"worker killed", killWorker},
 		{"worker frozen for 1.5 TTLs", func(f *fleet, random *rand.Rand) {
