@@ -3,6 +3,8 @@ package guard
 import (
 	"fmt"
 	"reflect"
+
+	"github.com/guard/guard/internal/script"
 )
 
 const maxEncoded = 16 << 20
@@ -15,17 +17,32 @@ type Codec interface {
 }
 
 // encode also decodes, so that nothing is stored that could not be read back.
-func encode[T any](codec Codec, value *T) (data string, decoded T, err error) {
+func encode[T any](name string, codec Codec, value *T) (data string, decoded T, err error) {
 	encoded, err := codec.Marshal(value)
 	switch {
 	case err != nil:
-		return "", decoded, fmt.Errorf("the value cannot be encoded: %w", err)
+		err = fmt.Errorf("the value cannot be encoded: %w", err)
 	case len(encoded) > maxEncoded:
-		return "", decoded, fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
+		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
+	default:
+		data = string(encoded)
+		decoded, err = decode[T](codec, data)
 	}
-	data = string(encoded)
-	decoded, err = decode[T](codec, data)
-	return data, decoded, err
+	if err != nil {
+		return "", decoded, &Error{Name: name, Kind: ErrInvalid, Cause: err, Ran: true}
+	}
+	return data, decoded, nil
+}
+
+// decodeRecord returns the zero T for a record that is not there.
+func decodeRecord[T any](name string, codec Codec, record script.Record) (value T, err error) {
+	if !record.Found {
+		return value, nil
+	}
+	if value, err = decode[T](codec, record.Data); err != nil {
+		return value, &Error{Name: name, Kind: ErrConflict, Cause: err}
+	}
+	return value, nil
 }
 
 func decode[T any](codec Codec, data string) (T, error) {

@@ -4,32 +4,34 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/guard/guard/internal/engine"
 )
 
-// Every error that this package makes is an [*Error] that matches one of these.
+// Every error that this package makes is an [*Error] that matches one of these,
+// or the error of a context that had ended before the call's first try.
 var (
-	// ErrBusy means that the wait ended while others held the lock, or that ctx
-	// had ended before it began.
-	ErrBusy = errors.New("busy")
+	// ErrBusy means that the wait ended while others held the lock.
+	ErrBusy = engine.ErrBusy
 	// ErrUnavailable means that Redis could not be reached, did not replicate
 	// the grant, or has just restarted. It is worth retrying.
-	ErrUnavailable = errors.New("Redis unavailable")
+	ErrUnavailable = engine.ErrUnavailable
 	// ErrDenied means a bad password or a missing permission.
-	ErrDenied = errors.New("denied by Redis")
+	ErrDenied = engine.ErrDenied
 	// ErrConflict means that the name is in use as another kind of lock, or by
 	// a key that is no lock, or that stored data does not decode.
-	ErrConflict = errors.New("name in conflict")
+	ErrConflict = engine.ErrConflict
 	// ErrDeadlock means that the call would wait for its own caller.
-	ErrDeadlock = errors.New("deadlock")
+	ErrDeadlock = engine.ErrDeadlock
 	// ErrInvalid means a bad argument, or a result that cannot be stored.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = engine.ErrInvalid
 	// ErrClosed means that the Client, or its Redis client, is closed.
-	ErrClosed = errors.New("client closed")
+	ErrClosed = engine.ErrClosed
 	// ErrLost means that the lock ended before the callback or the lease did.
-	ErrLost = errors.New("lock lost")
+	ErrLost = engine.ErrLost
 	// ErrUnknown means that a [Value] was sent to be stored, and Redis never
 	// confirmed or refused it.
-	ErrUnknown = errors.New("outcome unknown")
+	ErrUnknown = engine.ErrUnknown
 	// ErrNotHeld means that the lease was already unlocked.
 	ErrNotHeld = errors.New("not held")
 )
@@ -38,7 +40,7 @@ var (
 // reach its Kind, its Cause and its Result.
 type Error struct {
 	Name   string // of the lock
-	Kind   error  // one of the Err values; nil if this only wraps Result
+	Kind   error  // one of the Err values, or ctx.Err(); nil if this only wraps Result
 	Cause  error  // such as ctx.Err() or the error from Redis; may be nil
 	Ran    bool   // whether the callback ran, or the lease was handed out
 	Result error  // what the callback returned
@@ -79,10 +81,16 @@ func NotRun(err error) bool {
 	return ok && !e.Ran
 }
 
-// outcome is what a call returns after its callback ran.
-func outcome(name string, result, loss error) error {
-	if loss != nil {
-		return &Error{Name: name, Kind: ErrLost, Cause: loss, Ran: true, Result: result}
+// export turns an error of the engine into this package's.
+func export(err error) error { return outcome("", nil, err) }
+
+// outcome is what a call returns, given its callback's result and the engine's failure.
+func outcome(name string, result, failure error) error {
+	if e, ok := failure.(*engine.Error); ok { //nolint:errorlint // a user's error may wrap anything
+		return &Error{Name: e.Name, Kind: e.Kind, Cause: e.Cause, Ran: e.Ran, Result: result}
+	}
+	if failure != nil {
+		return failure
 	}
 	if _, nested := errors.AsType[*Error](result); nested {
 		return &Error{Name: name, Ran: true, Result: result} // or NotRun would judge the inner call

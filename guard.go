@@ -16,7 +16,7 @@ type Guard[T any] struct {
 // New returns a Guard that hands out resource only while the named lock is
 // held. A name is any text of 1 to 1,024 bytes.
 func New[T any](c *Client, name string, resource T, opts ...Option) *Guard[T] {
-	return &Guard[T]{newMutexLock(c, name, opts), resource}
+	return &Guard[T]{newLock(c, name, mutexShape, 1, opts), resource}
 }
 
 // WithLock waits for the lock, calls fn on this goroutine, and releases the
@@ -37,6 +37,4 @@ func (g *Guard[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 	return with(ctx, &g.lock, g.resource, fn, opts)
 }
 
-func newMutexLock(c *Client, name string, opts []Option) lock {
-	return newLock(c, name, script.Mutex, 1, lockOptions, opts)
-}
+var mutexShape = shape{kind: script.Mutex, allowed: lockOptions, reentrant: true, passesGrant: true, interops: true}

@@ -92,10 +92,27 @@ func TestBadInputIsInvalidBeforeAnyIO(t *testing.T) {
 		assert.True(t, guard.NotRun(bad.err))
 	}
 
-	cancelled, cancel := context.WithCancel(ctx)
-	cancel()
-	require.ErrorIs(t, guard.New(c, name, 0).WithLock(cancelled, nothing), context.Canceled)
 	require.NoError(t, c.Close())
+}
+
+func TestEndedContextIsItsOwnKindOfError(t *testing.T) {
+	c := guard.NewClient(offline(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	second := func(_ any, err error) error { return err }
+	_, _, flightErr := guard.NewFlight[int](c, name).Do(ctx, "k", answer)
+	for _, err := range []error{
+		guard.New(c, name, 0).WithLock(ctx, nothing), second(guard.NewMutex(c, name).TryLock(ctx)),
+		c.WithLocks(ctx, []string{"a", "b"}, func(context.Context) error { return nil }),
+		guard.NewValue[int](c, name).Delete(ctx), second(guard.NewValue[int](c, name).Load(ctx)),
+		second(c.Inspect(ctx, name)), flightErr,
+	} {
+		var failure *guard.Error
+		require.ErrorAs(t, err, &failure)
+		assert.Equal(t, context.Canceled, failure.Kind)
+		require.NotErrorIs(t, err, guard.ErrBusy)
+		assert.True(t, guard.NotRun(err))
+	}
 }
 
 var oddTexts = []string{

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -62,50 +63,50 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 // an operator who knows that they are stuck. A free lock is no error; a key
 // that is not one of this package's locks is [ErrConflict].
 func (c *Client) Break(ctx context.Context, name string) error {
-	r, state, err := c.find(ctx, name)
+	call, state, err := c.find(ctx, name)
 	switch {
 	case err != nil || len(state.Holders) == 0:
 		return err
 	case state.Kind == KindForeign:
-		return r.refuse(ErrConflict, fmt.Errorf("%.200q is another library's lock, or no lock", r.key))
+		return export(call.Refuse(ErrConflict, fmt.Errorf("%.200q is another library's lock, or no lock", call.Key)))
 	}
-	_, err = r.ask(ctx, script.Break(r.key, state.Holders[len(state.Holders)-1].Token, r.bell))
-	return err
+	_, err = call.Ask(ctx, script.Break(call.Key, state.Holders[len(state.Holders)-1].Token, call.Announce))
+	return export(err)
 }
 
 // find looks for a name under the prefix and, with Interop, as a bare key.
-func (c *Client) find(ctx context.Context, name string) (*request, State, error) {
-	r, state, err := c.findAs(ctx, name, script.Semaphore)
+func (c *Client) find(ctx context.Context, name string) (*engine.Call, State, error) {
+	call, state, err := c.findAs(ctx, name, shape{})
 	if err == nil && state.Kind == "" && c.interop {
-		return c.findAs(ctx, name, script.Mutex)
+		return c.findAs(ctx, name, shape{interops: true})
 	}
-	return r, state, err
+	return call, state, err
 }
 
-func (c *Client) findAs(ctx context.Context, name string, kind script.Kind) (*request, State, error) {
-	l := newLock(c, name, kind, 1, 0, nil)
-	r, err := l.request(ctx, nil)
+func (c *Client) findAs(ctx context.Context, name string, s shape) (*engine.Call, State, error) {
+	l := newLock(c, name, s, 1, nil)
+	call, _, err := l.call(ctx, nil)
 	if err != nil {
 		return nil, State{}, err
 	}
-	state, err := r.inspect(ctx)
-	return r, state, err
+	state, err := inspect(ctx, call)
+	return call, state, err
 }
 
-func (r *request) inspect(ctx context.Context) (State, error) {
-	state := State{Name: r.name, Key: r.key}
-	reply, err := r.ask(ctx, script.Inspect(r.key))
+func inspect(ctx context.Context, call *engine.Call) (State, error) {
+	state := State{Name: call.Name, Key: call.Key}
+	reply, err := call.Ask(ctx, script.Inspect(call.Key))
 	if err != nil {
-		return state, err
+		return state, export(err)
 	}
 	snapshot, err := script.ParseSnapshot(reply)
 	if err != nil {
-		return state, r.refuse(ErrConflict, fmt.Errorf("%.200q: %w", r.key, err))
+		return state, export(call.Refuse(ErrConflict, fmt.Errorf("%.200q: %w", call.Key, err)))
 	}
 	if snapshot.Foreign > 0 {
 		state.Kind, state.Holders = KindForeign, []Entry{{TimeLeft: snapshot.Foreign}}
 	}
-	for i, p := range snapshot.Parties {
+	for i, p := range snapshot.Members {
 		entry := Entry{
 			Owner: p.Owner, Host: p.Host, PID: p.PID, Label: p.Label, Count: p.Count,
 			Permits: p.Weight, Token: p.Token, Age: p.Age, TimeLeft: p.TimeLeft,

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -20,28 +21,28 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // in the database. An error ends the sequence.
 func (c *Client) List(ctx context.Context) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		l := newLock(c, "*", script.Semaphore, 1, 0, nil)
-		r, err := l.request(ctx, nil)
+		l := newLock(c, "*", shape{}, 1, nil)
+		call, _, err := l.call(ctx, nil)
 		if err == nil {
-			err = r.list(ctx, func(state State) bool { return yield(state, nil) })
+			err = c.list(ctx, call, func(state State) bool { return yield(state, nil) })
 		}
 		if err != nil {
-			yield(State{}, err)
+			yield(State{}, export(err))
 		}
 	}
 }
 
-func (r *request) list(ctx context.Context, yield func(State) bool) error {
+func (c *Client) list(ctx context.Context, call *engine.Call, yield func(State) bool) error {
 	// Asked as any lock is, so that a closed client or an outage is judged the same way.
-	if _, err := r.ask(ctx, script.Inspect(r.key)); err != nil {
+	if _, err := call.Ask(ctx, script.Inspect(call.Key)); err != nil {
 		return err
 	}
-	masters, err := r.client.masters(ctx)
+	masters, err := c.masters(ctx)
 	if err != nil {
-		return r.giveUp(nil, err)
+		return call.GiveUp(nil, err)
 	}
-	pattern := globEscaper.Replace(r.client.prefix) + "*}"
-	if r.client.interop {
+	pattern := globEscaper.Replace(c.prefix) + "*}"
+	if c.interop {
 		pattern = "*"
 	}
 	seen := map[string]bool{} // SCAN may repeat a key
@@ -51,7 +52,7 @@ func (r *request) list(ctx context.Context, yield func(State) bool) error {
 			if seen[key] {
 				continue
 			}
-			state, err := r.inspectKey(ctx, key)
+			state, err := c.inspectKey(ctx, call.Request, key)
 			if err != nil {
 				return err
 			}
@@ -60,25 +61,24 @@ func (r *request) list(ctx context.Context, yield func(State) bool) error {
 			}
 		}
 		if err := keys.Err(); err != nil {
-			return r.giveUp(nil, err)
+			return call.GiveUp(nil, err)
 		}
 	}
 	return nil
 }
 
 // inspectKey returns an empty State for a key that is not one of the client's locks.
-func (r *request) inspectKey(ctx context.Context, key string) (State, error) {
-	name, flightKey, prefixed := script.ParseKey(r.client.prefix, key)
+func (c *Client) inspectKey(ctx context.Context, r engine.Request, key string) (State, error) {
+	name, flightKey, prefixed := script.ParseKey(c.prefix, key)
 	if !prefixed {
 		name = key
 	}
-	one := r.afterWait()
-	one.name, one.key = name, key
-	state, err := one.inspect(ctx)
+	r.Name, r.Key = name, key
+	state, err := inspect(ctx, c.engine.NewCall(r))
 	if err != nil && !errors.Is(err, ErrConflict) {
 		return State{}, err
 	}
-	if ours := prefixed && state.Kind != KindForeign || r.client.interop && state.Kind == KindMutex; !ours {
+	if ours := prefixed && state.Kind != KindForeign || c.interop && state.Kind == KindMutex; !ours {
 		return State{}, nil
 	}
 	state.FlightKey = flightKey

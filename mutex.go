@@ -3,6 +3,8 @@ package guard
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/guard/guard/internal/engine"
 )
 
 // Mutex is the lock of a [Guard] without a resource, for a hold that no closure
@@ -14,7 +16,7 @@ type Mutex struct {
 
 // NewMutex returns the named mutex.
 func NewMutex(c *Client, name string, opts ...Option) *Mutex {
-	return &Mutex{newMutexLock(c, name, opts)}
+	return &Mutex{newLock(c, name, mutexShape, 1, opts)}
 }
 
 // Lock waits for the lock. ctx bounds the wait only: the lease is renewed until
@@ -34,31 +36,29 @@ func (m *Mutex) TryLock(ctx context.Context, opts ...Option) (*Lease, error) {
 
 // Lease is a hold that lasts until it is unlocked or lost.
 type Lease struct {
-	hold     *hold
+	hold     *engine.Hold
 	unlocked atomic.Bool
 }
 
 func (l *lock) lease(ctx context.Context, opts []Option) (*Lease, error) {
-	r, err := l.request(ctx, opts)
+	call, _, err := l.call(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	r.leased = true
-	h, err := r.acquire(ctx)
+	hold, err := call.Lease(ctx)
 	if err != nil {
-		return nil, err
+		return nil, export(err)
 	}
-	h.begin(context.WithoutCancel(ctx))
-	return &Lease{hold: h}, nil
+	return &Lease{hold: hold}, nil
 }
 
 // Context returns a context with the values of the one that took the lease. It
 // ends at Unlock, with cause [ErrLost] before anyone else can get the lock, and
 // with cause [ErrClosed] when the Client closes.
-func (l *Lease) Context() context.Context { return &l.hold.ctx }
+func (l *Lease) Context() context.Context { return l.hold.Context() }
 
 // Token returns the lease's fencing token; see the function [Token].
-func (l *Lease) Token() int64 { return l.hold.grant.Token }
+func (l *Lease) Token() int64 { return l.hold.Token() }
 
 // Unlock releases the lease, from any goroutine. It returns [ErrLost] if the
 // lease had been lost, and [ErrNotHeld] the second time. If Redis is out of
@@ -68,7 +68,7 @@ func (l *Lease) Unlock() error {
 		return &Error{Kind: ErrNotHeld}
 	}
 	if l.unlocked.Swap(true) {
-		return &Error{Name: l.hold.name, Kind: ErrNotHeld, Ran: true}
+		return &Error{Name: l.hold.Name, Kind: ErrNotHeld, Ran: true}
 	}
-	return outcome(l.hold.name, nil, l.hold.release())
+	return export(l.hold.Lost(l.hold.Release()))
 }

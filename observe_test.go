@@ -65,3 +65,79 @@ func TestObserverSeesEachStepWithItsDuration(t *testing.T) {
 		}, seen.take())
 	})
 }
+
+type observerFunc func(guard.Event)
+
+func (f observerFunc) Observe(ctx context.Context, event guard.Event) context.Context {
+	f(event)
+	return ctx
+}
+
+func TestObserverThatPanicsLeavesNoLockBehind(t *testing.T) {
+	simulated(t, func(e *env) {
+		for _, fatal := range []guard.EventType{guard.EventWait, guard.EventEnter, guard.EventRelease} {
+			p := e.process(guard.Observe(observerFunc(func(event guard.Event) {
+				if event.Type == fatal && event.Name == name && (event.Kind != guard.KindFlight || fatal != guard.EventRelease) {
+					panic("boom")
+				}
+			})))
+			calls := e.waits(p)
+			calls["lease"] = func(...guard.Option) error { return e.lock(p).Unlock() }
+			delete(calls, "load")
+			if fatal == guard.EventRelease {
+				delete(calls, "flight") // which releases in the background
+			}
+			for kind, call := range calls {
+				assert.Panics(e, func() { _ = call() }, kind)
+				e.settle()
+				assert.Empty(e, e.list(p), "%s at %s", kind, fatal)
+			}
+			require.NoError(e, p.Shutdown(e.ctx))
+		}
+	})
+}
+
+func TestCallbackDoesNotStartOnALockLostDuringASlowObserver(t *testing.T) {
+	simulated(t, func(e *env) {
+		for _, slow := range []guard.EventType{guard.EventWait, guard.EventEnter} {
+			p := e.process(guard.TTL(ttl), guard.Observe(observerFunc(func(event guard.Event) {
+				if event.Type == slow && event.Name == name {
+					e.admin.Del(e.ctx, key, "guard:{a}")
+					time.Sleep(ttl)
+				}
+			})))
+			_, leaseErr := p.mutex().Lock(e.ctx)
+			for _, err := range []error{leaseErr, p.guard().WithLock(e.ctx, e.mustNotRun)} {
+				require.ErrorIs(e, err, guard.ErrLost)
+				assert.True(e, guard.NotRun(err))
+			}
+			require.NoError(e, p.Shutdown(e.ctx))
+		}
+
+		p := e.process(guard.TTL(ttl), guard.Observe(observerFunc(func(event guard.Event) {
+			if event.Type == guard.EventEnter && event.Name == name {
+				e.admin.Del(e.ctx, "guard:{a}")
+				time.Sleep(ttl)
+			}
+		})))
+		err := p.locks("a", name)(e.ctx, func(context.Context, int) error { return e.mustNotRun(0) })
+		require.ErrorIs(e, err, guard.ErrLost)
+		assert.True(e, guard.NotRun(err))
+	})
+}
+
+func TestObserverMayUnlockWhenToldOfALoss(t *testing.T) {
+	simulated(t, func(e *env) {
+		leases, unlocked, seen := make(chan *guard.Lease, 1), make(chan struct{}), &recorder{}
+		p := e.process(guard.Observe(observerFunc(func(event guard.Event) {
+			if seen.Observe(e.ctx, event); event.Type == guard.EventLoss {
+				assert.ErrorIs(e, (<-leases).Unlock(), guard.ErrLost)
+				close(unlocked)
+			}
+		})))
+		leases <- e.lock(p, guard.MaxHold(time.Second))
+		e.wait(unlocked)
+		e.settle()
+		assert.Equal(e, []string{"mutex wait 0s", "mutex enter 0s", "mutex loss 1s failed", "mutex release 1s failed"}, seen.take())
+	})
+}

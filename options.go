@@ -8,14 +8,13 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/guard/guard/internal/timing"
 )
 
 const (
-	defaultTTL = 30 * time.Second
-	minTTL     = 100 * time.Millisecond
-	maxText    = 1 << 10
-	maxLimit   = math.MaxInt32
-	noLimit    = -1 // for maxWait
+	maxText  = 1 << 10
+	maxLimit = math.MaxInt32
 )
 
 // An Option adjusts a call. Given to a constructor it applies to all of that
@@ -92,34 +91,28 @@ func (o clientOption) applyToClient(c *clientSettings) error { return o(c) }
 
 var errNilOption = errors.New("an option is nil")
 
-func (s *settings) apply(opts []Option, allowed optionSet) error {
+// with returns the settings as opts change them.
+func (s *settings) with(opts []Option, allowed optionSet) (settings, error) {
+	if len(opts) == 0 {
+		return *s, nil // without a copy on the heap
+	}
+	changed := *s
 	for _, opt := range opts {
 		if opt == nil {
-			return errNilOption
+			return changed, errNilOption
 		}
-		if err := opt.apply(s, allowed); err != nil {
-			return err
+		if err := opt.apply(&changed, allowed); err != nil {
+			return changed, err
 		}
 	}
-	return nil
+	return changed, nil
 }
 
 // TTL sets the length of the lease, which is renewed every third of it. It is
 // how long a dead holder keeps the lock, not a limit on a live one. The default
 // is 30 s, and the minimum 100 ms.
 func TTL(d time.Duration) Option {
-	return &option{"TTL", leaseOptions, atLeast("TTL", d, minTTL), func(s *settings) { s.ttl = d }}
-}
-
-// MaxWait gives up waiting after d; 0 is [NoWait]. By default a call waits
-// until its context ends.
-func MaxWait(d time.Duration) Option {
-	return &option{"MaxWait", waitOptions, atLeast("MaxWait", d, 0), func(s *settings) { s.maxWait = d }}
-}
-
-// NoWait gives up after one try, for which Redis gets 2 s.
-func NoWait() Option {
-	return &option{"NoWait", noWaitOption, nil, func(s *settings) { s.maxWait = 0 }}
+	return &option{"TTL", leaseOptions, atLeast("TTL", d, timing.MinTTL), func(s *settings) { s.ttl = d }}
 }
 
 // MaxHold makes a fixed lease: the lock is lost and released d after entry,
@@ -138,15 +131,6 @@ func MinHold(d time.Duration) Option {
 // Permits sets how many of a [Semaphore]'s permits a call takes. The default is 1.
 func Permits(n int) Option {
 	return &option{"Permits", permitsOption, atLeast("Permits", n, 1), func(s *settings) { s.permits = n }}
-}
-
-// Backoff spaces a call's retries during an outage, and its checks in case a
-// hand-off message was lost; [backoff.Stop] ends the wait. newBackOff must
-// return a fresh value each time. The default is jittered, from 20 ms to 1 s.
-// Renewals keep their own schedule.
-func Backoff(newBackOff func() backoff.BackOff) Option {
-	return &option{"Backoff", waitOptions, notNil("Backoff's function", newBackOff != nil),
-		func(s *settings) { s.backoff = newBackOff }}
 }
 
 // Label sets text, up to 1 KiB, that is shown to whoever inspects the lock.

@@ -184,7 +184,7 @@ func TestSentinelsThatCannotBeHeardDrawAWarningAndALongerPause(t *testing.T) {
 
 	replicas[0].Restart()
 	e.until("the replica counts again", func() bool {
-		return e.admin.HGet(e.ctx, replicasKey, replicas[0].Addr).Val() == "counted"
+		return e.recorded(replicas[0]) == "counted"
 	})
 	require.NoError(e, deaf.Close())
 	replicas[0].Kill()
@@ -274,8 +274,7 @@ func TestDefaultHoldOutlastsTheLossOfTheOnlyReplica(t *testing.T) {
 			holder, err := guard.NewMutex(p.Client, "held").Lock(e.ctx)
 			require.NoError(e, err)
 			replica, link := e.replicate()
-			e.until("the Client counts the replica", func() bool { return e.admin.Exists(e.ctx, replicasKey).Val() == 1 })
-			e.until("grants wait for it", func() bool { return e.admin.HGet(e.ctx, replicasKey, replica.Addr).Val() == "counted" })
+			e.until("grants wait for it", func() bool { return e.recorded(replica) == "counted" })
 
 			struck := time.Now()
 			strike(replica, link)
@@ -407,4 +406,66 @@ func TestClusterMasterThatHearsNoMajorityStaysPaused(t *testing.T) {
 		}
 	}
 	require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+}
+
+func (e *env) recorded(replica *redistest.Server) string {
+	standing, _, _ := strings.Cut(e.admin.HGet(e.ctx, replicasKey, replica.Addr).Val(), " ")
+	return standing
+}
+
+// once is a program that makes a Client for one call, as the command does.
+func (e *env) once(opts ...guard.Option) error {
+	p := e.process()
+	defer p.Close()
+	return p.guard().WithLock(e.ctx, nothing, opts...)
+}
+
+func TestShortLivedClientsAloneDropAReplicaAndTakeItBack(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	replica, link := e.replicate()
+	require.NoError(e, e.once())
+
+	link.Down()
+	e.until("a call that may not wait gets the lock", func() bool {
+		time.Sleep(time.Second)
+		return e.once(guard.NoWait()) == nil
+	})
+	assert.Equal(e, "dropped", e.recorded(replica))
+
+	link.Heal()
+	link.Delay(20 * time.Millisecond) // longer than the hold takes
+	e.until("the replica counts again", func() bool { return e.once() == nil && e.recorded(replica) == "counted" })
+}
+
+func TestLateConfirmationDoesNotDropAReplicaThatHasComeBackSince(t *testing.T) {
+	e := onRedis(t)
+	e.replicate()
+	replica, _ := e.replicate()
+	p := e.warm()
+	late := p.net.Trap(redistest.HoldRequest, func(request []byte) bool { return bytes.Contains(request, []byte("\r\ndropped\r\n")) })
+	replica.Kill()
+	e.wait(late.Sprung)
+	p.net.Stall(redistest.All)
+	newer := fmt.Sprint("missing ", e.admin.Time(e.ctx).Val().UnixMilli()+1000)
+	e.admin.HSet(e.ctx, replicasKey, replica.Addr, newer, "~sentinels", 2)
+	late.Release()
+	p.net.Heal()
+	e.until("the Client has read the record", func() bool { return p.guard().WithLock(e.ctx, nothing, guard.NoWait()) != nil })
+	e.requireUnavailable(p, "waiting for the Sentinels")
+	assert.Equal(e, newer, e.admin.HGet(e.ctx, replicasKey, replica.Addr).Val())
+}
+
+func TestPauseOutlastsTheMastersReplicationBacklog(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	old := e.warm()
+	e.admin.HSet(e.ctx, replicasKey, "~sentinels", 2) // who never vouch
+	e.server.Do("config", "set", "repl-backlog-ttl", 1)
+	replica.Kill()
+	e.until("the master takes a new id", func() bool { return e.server.Says("repl_backlog_active:0") })
+	time.Sleep(2 * time.Second)
+	for _, p := range []*process{old, e.process()} {
+		e.requireUnavailable(p, "0 of 1 replicas")
+	}
 }

@@ -16,13 +16,15 @@ type RWGuard[T any] struct {
 	resource    T
 }
 
+// A read-write lock is a semaphore whose readers take one permit and whose writers take all.
+var (
+	writeShape = shape{kind: script.ReadWrite, allowed: lockOptions, reentrant: true}
+	readShape  = shape{kind: script.ReadWrite, allowed: lockOptions, reentrant: true, reading: true}
+)
+
 // NewRWGuard returns an RWGuard for resource.
 func NewRWGuard[T any](c *Client, name string, resource T, opts ...Option) *RWGuard[T] {
-	// It is a semaphore whose readers take one permit and whose writers take all.
-	write := newLock(c, name, script.ReadWrite, maxLimit, lockOptions, opts)
-	read := write
-	read.permits = 1
-	return &RWGuard[T]{write, read, resource}
+	return &RWGuard[T]{newLock(c, name, writeShape, maxLimit, opts), newLock(c, name, readShape, maxLimit, opts), resource}
 }
 
 // WithLock calls fn as the only holder; see [Guard.WithLock].

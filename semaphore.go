@@ -14,11 +14,13 @@ type Semaphore[T any] struct {
 	resource T
 }
 
+var semaphoreShape = shape{kind: script.Semaphore, allowed: lockOptions | permitsOption, reentrant: true}
+
 // NewSemaphore returns a Semaphore with limit permits, from 1 to 2³¹−1. Where
 // callers disagree on the limit, as in a rolling deploy, each enters only if
 // the total stays within its own.
 func NewSemaphore[T any](c *Client, name string, limit int, resource T, opts ...Option) *Semaphore[T] {
-	return &Semaphore[T]{newLock(c, name, script.Semaphore, limit, lockOptions|permitsOption, opts), resource}
+	return &Semaphore[T]{newLock(c, name, semaphoreShape, limit, opts), resource}
 }
 
 // WithLock calls fn while holding permits, as [Guard.WithLock] does the mutex.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/wire"
 )
@@ -17,9 +18,11 @@ type Value[T any] struct {
 	lock lock
 }
 
+var valueShape = shape{kind: script.Value, allowed: lockOptions | encodingOption}
+
 // NewValue returns the named Value, which is the zero T until first stored.
 func NewValue[T any](c *Client, name string, opts ...Option) *Value[T] {
-	return &Value[T]{newLock(c, name, script.Value, 1, lockOptions|encodingOption, opts)}
+	return &Value[T]{newLock(c, name, valueShape, 1, opts)}
 }
 
 // WithLock takes the lock, loads the value, and calls fn. If fn returns nil, it
@@ -34,100 +37,54 @@ func (v *Value[T]) WithLock(ctx context.Context, fn func(*T) error, opts ...Opti
 
 // WithLockContext is WithLock with the context of [Guard.WithLockContext].
 func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context, *T) error, opts ...Option) error {
-	r, err := v.lock.request(ctx, opts)
+	call, s, err := v.lock.call(ctx, opts)
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(notNil("the callback", fn != nil), checkEncodable[T](r.codec)); err != nil {
-		return invalid(r.name, err)
+	if err := cmp.Or(notNil("the callback", fn != nil), checkEncodable[T](s.codec)); err != nil {
+		return invalid(call.Name, err)
 	}
-	return r.update(ctx, func(h *hold, loaded script.Record) (wire.Call, error) {
-		value, err := decodeRecord[T](r, loaded)
+	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write wire.Call, err error) {
+		value, err := decodeRecord[T](call.Name, s.codec, loaded)
 		if err != nil {
-			return wire.Call{}, err
+			return write, err
 		}
-		if err := h.call(ctx, func(ctx context.Context) error { return fn(ctx, &value) }); err != nil {
-			return wire.Call{}, outcome(r.name, err, h.ended())
+		result, refusal := h.Run(ctx, func(ctx context.Context) error { return fn(ctx, &value) })
+		if result != nil || refusal != nil {
+			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}
-		data, _, err := encode(r.codec, &value)
-		if err != nil {
-			return wire.Call{}, &Error{Name: r.name, Kind: ErrInvalid, Cause: err, Ran: true}
-		}
-		return h.grant.Ticket.Store(h.grant.Token, r.valueKey(), loaded, data), nil
-	})
+		data, _, err := encode(call.Name, s.codec, &value)
+		return h.Ticket().Store(h.Token(), v.key(), loaded, data), err
+	}))
 }
 
-// Load returns the stored value, or the zero T. It takes no lock.
+// Load returns the stored value, or the zero T. It takes no lock. Where the
+// master has replicas, it returns only what they all have.
 func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
-	r, err := v.lock.request(ctx, nil)
+	call, s, err := v.lock.call(ctx, nil)
 	if err != nil {
 		return value, err
 	}
-	if err := checkEncodable[T](r.codec); err != nil {
-		return value, invalid(r.name, err)
+	if err := checkEncodable[T](s.codec); err != nil {
+		return value, invalid(call.Name, err)
 	}
-	record, err := r.fetch(ctx, script.Load(r.valueKey()))
+	record, err := call.Fetch(ctx, v.key(), true)
 	if err != nil {
-		return value, err
+		return value, export(err)
 	}
-	return decodeRecord[T](r, record)
+	return decodeRecord[T](call.Name, s.codec, record)
 }
 
 // Delete takes the lock and removes the value, even one that does not decode.
 // Its errors are those of [Value.WithLock].
 func (v *Value[T]) Delete(ctx context.Context) error {
-	r, err := v.lock.request(ctx, nil)
+	call, _, err := v.lock.call(ctx, nil)
 	if err != nil {
 		return err
 	}
-	return r.update(ctx, func(h *hold, loaded script.Record) (wire.Call, error) {
-		return h.grant.Ticket.Delete(h.grant.Token, r.valueKey(), loaded), nil
-	})
+	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (wire.Call, error) {
+		return h.Ticket().Delete(h.Token(), v.key(), loaded), nil
+	}))
 }
 
-func (r *request) valueKey() string { return script.RecordKey(r.key, "value") }
-
-// update commits the write that change makes of the loaded record.
-func (r *request) update(ctx context.Context, change func(*hold, script.Record) (wire.Call, error)) error {
-	h, loaded, err := r.acquireAndFetch(ctx, r.valueKey())
-	if err != nil {
-		return err
-	}
-	defer func() { _ = h.release() }() // the write has the last word on whether the hold stood
-	write, err := change(h, loaded)
-	if err != nil {
-		return err
-	}
-	inDoubt, failure := h.commit(write)
-	if inDoubt {
-		return &Error{Name: r.name, Kind: ErrUnknown, Cause: failure, Ran: true}
-	}
-	return outcome(r.name, nil, failure)
-}
-
-// acquireAndFetch returns a hold that has not begun, and the record under it.
-func (r *request) acquireAndFetch(ctx context.Context, recordKey string) (*hold, script.Record, error) {
-	for {
-		h, err := r.acquire(ctx)
-		if err != nil {
-			return nil, script.Record{}, err
-		}
-		record, err := r.afterWait().fetch(ctx, script.Fetch(recordKey))
-		if err == nil && h.ended() == nil {
-			return h, record, nil
-		}
-		if h.end(); err != nil {
-			return nil, record, err
-		}
-	}
-}
-
-func decodeRecord[T any](r *request, record script.Record) (value T, err error) {
-	if !record.Found {
-		return value, nil
-	}
-	if value, err = decode[T](r.codec, record.Data); err != nil {
-		return value, r.refuse(ErrConflict, err)
-	}
-	return value, nil
-}
+func (v *Value[T]) key() string { return script.RecordKey(v.lock.key, "value") }

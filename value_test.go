@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"net"
 	"regexp"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -261,4 +263,54 @@ func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
 	text, err := roundTrip(e, c, binary, guard.Encoding(gobCodec{}))
 	require.NoError(e, err)
 	assert.Zero(e, strings.Compare(binary, text))
+}
+
+// slowLink is a link whose connections share a bandwidth for what they receive.
+type slowLink struct {
+	sync.Mutex
+	perByte  time.Duration
+	free     time.Time
+	received int
+}
+
+type slowConn struct {
+	net.Conn
+	link *slowLink
+}
+
+func (c slowConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n < 1024 { // go-redis holds a mutex during its handshake, which would stop the simulated clock
+		return n, err
+	}
+	c.link.Lock()
+	c.link.received += n
+	c.link.free = time.Now().Add(max(time.Until(c.link.free), 0) + time.Duration(n)*c.link.perByte)
+	pause := time.Until(c.link.free)
+	c.link.Unlock()
+	time.Sleep(pause)
+	return n, err
+}
+
+func TestLargeValueOnASlowLinkIsReadOnce(t *testing.T) {
+	simulated(t, func(e *env) {
+		const size = 2 << 20
+		e.admin.HSet(e.ctx, valueKey, "format", 1, "writer", "other", "data", `"`+strings.Repeat("x", size)+`"`)
+		link := &slowLink{perByte: 6 * time.Second / size} // longer than go-redis's read timeout
+		rdb, _ := e.connect(func(o *redis.Options) {
+			dial := o.Dialer
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := dial(ctx, network, addr)
+				return slowConn{conn, link}, err
+			}
+		})
+		ctx, cancel := context.WithTimeout(e.ctx, time.Minute)
+		defer cancel()
+		text, err := guard.NewValue[string](e.processOn(rdb).Client, name).Load(ctx)
+		require.NoError(e, err)
+		assert.Len(e, text, size)
+		link.Lock()
+		defer link.Unlock()
+		assert.Less(e, link.received, size+size/10)
+	})
 }

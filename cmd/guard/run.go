@@ -19,7 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/guard/guard"
-	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/timing"
 )
 
 // job is one guard run.
@@ -105,7 +105,7 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		command := exec.Command(j.command[0], j.command[1:]...)
 		command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 		command.Env = slices.Concat(os.Environ(), server.environment(), []string{fmt.Sprint("GUARD_TOKEN=", token), variable + "=" + owner})
-		return supervise(command, signals, ctx.Done(), ticket.Margin(j.ttl)/2)
+		return supervise(command, signals, ctx.Done(), timing.DefaultNotice(j.ttl)/2)
 	})
 	if cause := context.Cause(waiting); cause != nil {
 		return cause

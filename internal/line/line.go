@@ -1,20 +1,25 @@
-// Package line orders one client's callers of a lock.
+// Package line orders one Client's callers of a lock.
 //
 // Callers wait in a line, and only its head deals with Redis, so a crowd costs
-// what one caller does. Holders have seats, which keep callbacks that exclude
-// each other apart even when Redis has forgotten one of them.
+// what one caller does. The line also counts the Client's own holders, which
+// keeps callbacks that exclude each other apart even when Redis has forgotten
+// one of them.
 package line
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/ticket"
+	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/wake"
 )
 
-// Table holds a client's lines. Its mutex guards them all, and orders the end
-// of one hold before the start of the next for the memory model.
+// ErrHeld is the obstacle of a caller who waits because others hold the lock.
+var ErrHeld = errors.New("others hold the lock")
+
+// Table holds a Client's lines. The end of one hold comes before the start of
+// the next, for the memory model, through the line's mutex or else the table's.
 type Table struct {
 	mu    sync.Mutex
 	lines map[lockID]*line
@@ -26,29 +31,31 @@ type lockID struct {
 	kind script.Kind
 }
 
-// line exists while it has a place or a seat.
+// line exists while it has a waiter or a holding.
 type line struct {
-	table      *Table
-	id         lockID
-	users      int // places and seats
-	head, tail *Place
+	table *Table
+	id    lockID
+	users int // waiters and holdings; guarded by the table's mutex
+
+	mu         sync.Mutex
+	head, tail *Waiter
 	arrivals   uint64
 
-	seated  int              // the weight of all seats
-	named   map[string]*Seat // of owners that several callers can claim
-	shutOut map[*Place]bool  // to be woken when a seat frees
+	held    int                 // the weight of all holdings
+	named   map[string]*Holding // of owners that several callers can claim
+	shutOut map[*Waiter]bool    // to be woken when a holding ends
 
-	heard   bool  // Redis has answered a head
-	trouble error // why it is not answering now
-	warned  bool
+	obstacle error            // what the head last met; nil if nothing yet
+	curious  map[*Waiter]bool // to be woken when there is one
+	warned   bool
 }
 
-// Place is one caller's wait.
-type Place struct {
+// Waiter is one caller's place in a line.
+type Waiter struct {
 	// Wake is signalled when anything that the caller waits for may have changed.
 	Wake chan struct{}
 
-	// Contended says that others on this client held or wanted the lock when the caller came.
+	// Contended says that others on this Client held or wanted the lock when the caller came.
 	Contended bool
 
 	line       *line
@@ -56,136 +63,127 @@ type Place struct {
 	owner      string // empty unless the caller named one
 	inLine     bool
 	arrival    uint64
-	prev, next *Place
+	prev, next *Waiter
 
-	ticket *ticket.Ticket // left for it by a caller ahead
-	grant  *Grant         // passed to it by the holder
+	claim store.Claim // left or opened for it by a caller ahead
+	grant *Grant      // passed to it by the holder
 }
 
-// Join puts a caller at the end of a lock's line. One that skips the line
-// deals with Redis itself, and needs the place only to get a seat.
-func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Place {
-	p := &Place{Wake: make(chan struct{}, 1), spec: spec, owner: owner, inLine: !skip}
-	id := lockID{key, spec.Kind}
+// Join puts a caller at the end of a lock's line. One that skips the line deals
+// with Redis itself, and needs the line only to be counted as a holder.
+func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Waiter {
+	w := &Waiter{Wake: make(chan struct{}, 1), spec: spec, owner: owner, inLine: !skip}
+	w.line, w.Contended = t.use(lockID{key, spec.Kind})
+	if l := w.line; w.inLine {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.arrivals++
+		w.arrival = l.arrivals
+		l.link(l.tail, w)
+		l.link(w, nil)
+	}
+	return w
+}
 
+func (t *Table) use(id lockID) (l *line, existed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.lines[id]
-	if l == nil {
+	if l, existed = t.lines[id]; !existed {
 		if t.lines == nil {
 			t.lines = map[lockID]*line{}
 		}
 		l = &line{table: t, id: id}
 		t.lines[id] = l
 	}
-	p.line, p.Contended = l, l.users > 0
 	l.users++
-	if p.inLine {
-		l.arrivals++
-		p.arrival = l.arrivals
-		l.link(l.tail, p)
-		l.link(p, nil)
-	}
-	return p
+	return l, existed
 }
 
-// Look reports whether it is p's job to deal with Redis, and if so hands over
-// any ticket or grant that was left for it.
-func (p *Place) Look() (leads bool, left *ticket.Ticket, grant *Grant) {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	if p.inLine && p.line.head != p {
+func (l *line) addUsers(n int) {
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
+	if l.users += n; l.users == 0 {
+		delete(l.table.lines, l.id)
+	}
+}
+
+// Look reports whether it is w's job to deal with Redis, and if so hands over
+// any claim or grant that was left for it.
+func (w *Waiter) Look() (leads bool, left store.Claim, grant *Grant) {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	if w.inLine && w.line.head != w {
 		return false, nil, nil
 	}
-	left, grant, p.ticket, p.grant = p.ticket, p.grant, nil, nil
+	left, grant, w.claim, w.grant = w.claim, w.grant, nil, nil
 	return true, left, grant
 }
 
-// Leave ends the wait. The caller's unused ticket, if any, goes to the next in
-// line, so that a head who gives up doesn't lose the client's place in Redis.
-func (p *Place) Leave(unused *ticket.Ticket) {
-	l := p.line
-	l.table.mu.Lock()
-	defer l.table.mu.Unlock()
-	if p.grant != nil {
-		p.grant.Ticket.Release(p.grant.Token, noKeep)
+// Leave ends the wait. The caller's unused claim, if any, goes to the next in
+// line, so that a head who gives up doesn't lose the Client's place in Redis.
+func (w *Waiter) Leave(unused store.Claim) {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if w.grant != nil {
+		w.grant.Claim.Withdraw(w.grant.Token)
 	}
-	wasHead := l.head == p
-	if p.inLine {
-		l.link(p.prev, p.next)
+	wasHead := l.head == w
+	if w.inLine {
+		l.link(w.prev, w.next)
 	}
-	for _, t := range [...]*ticket.Ticket{unused, p.ticket} {
+	for _, claim := range [...]store.Claim{unused, w.claim} {
 		switch {
-		case t == nil:
-		case wasHead && p.next != nil && p.next.ticket == nil && !t.Try:
-			p.next.ticket = t
+		case claim == nil:
+		case wasHead && w.next != nil && w.next.claim == nil && !claim.Request().Try:
+			w.next.claim = claim
 		default:
-			t.Withdraw()
+			claim.Withdraw(0)
 		}
 	}
-	if wasHead && p.next != nil {
-		p.next.signal()
+	delete(l.shutOut, w)
+	delete(l.curious, w)
+	if l.head == nil {
+		l.obstacle = nil
+	} else if wasHead {
+		wake.Signal(l.head.Wake)
+		l.tellCurious()
 	}
-	delete(l.shutOut, p)
-	l.drop()
+	l.addUsers(-1)
 }
 
-// Invite opens tickets for the callers behind the head who fit beside the
+// OpenBehind opens claims for the callers behind the head who fit beside the
 // weight in use, so that they enter in a burst and not one per round trip.
-func (p *Place) Invite(used int, open func(script.Spec) *ticket.Ticket) {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	for guest := p.next; guest != nil && guest.ticket == nil; guest = guest.next {
-		if guest.spec.Weight > guest.spec.Limit-used {
-			return
-		}
-		used += guest.spec.Weight
-		guest.ticket = open(guest.spec)
+func (w *Waiter) OpenBehind(used int, open func(script.Spec) store.Claim) {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	for next := w.next; next != nil && next.claim == nil && next.spec.Weight <= next.spec.Limit-used; next = next.next {
+		used += next.spec.Weight
+		next.claim = open(next.spec)
 	}
 }
 
-// Uninvite withdraws those tickets. A head that has to queue must call it,
+// WithdrawBehind withdraws those claims. A head that has to queue must call it,
 // or it could wait for permits held by callers who wait for it.
-func (p *Place) Uninvite() {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	for guest := p.next; guest != nil && guest.ticket != nil; guest = guest.next {
-		guest.ticket.Withdraw()
-		guest.ticket = nil
+func (w *Waiter) WithdrawBehind() {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	for next := w.next; next != nil && next.claim != nil; next = next.next {
+		next.claim.Withdraw(0)
+		next.claim = nil
 	}
 }
 
-// Report tells those behind the head how Redis last answered it.
-func (p *Place) Report(trouble error) {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	if p.inLine {
-		p.line.heard, p.line.trouble = true, trouble
-	}
-}
-
-// Trouble returns why the line is not moving, or nil if others hold the lock.
-func (p *Place) Trouble() error {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	if !p.line.heard && p.line.seated == 0 {
-		return ticket.ErrNoAnswer
-	}
-	return p.line.trouble
-}
-
-// ShouldWarn reports, once per line, that a holder on this client is in p's way.
-func (p *Place) ShouldWarn() bool {
-	p.line.table.mu.Lock()
-	defer p.line.table.mu.Unlock()
-	warn := !p.line.warned && !p.fits()
-	p.line.warned = p.line.warned || warn
+// ShouldWarn reports, once per line, that a holder on this Client is in w's way.
+func (w *Waiter) ShouldWarn() bool {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	warn := !w.line.warned && !w.fits()
+	w.line.warned = w.line.warned || warn
 	return warn
 }
 
-func (p *Place) signal() { wake.Signal(p.Wake) }
-
-func (l *line) link(before, after *Place) {
+func (l *line) link(before, after *Waiter) {
 	if before == nil {
 		l.head = after
 	} else {
@@ -198,8 +196,17 @@ func (l *line) link(before, after *Place) {
 	}
 }
 
-func (l *line) drop() {
-	if l.users--; l.users == 0 {
-		delete(l.table.lines, l.id)
+// waitIn adds w to a set of waiters that wakeAll wakes once.
+func (w *Waiter) waitIn(set *map[*Waiter]bool) {
+	if *set == nil {
+		*set = map[*Waiter]bool{}
 	}
+	(*set)[w] = true
+}
+
+func wakeAll(set *map[*Waiter]bool) {
+	for w := range *set {
+		wake.Signal(w.Wake)
+	}
+	*set = nil
 }

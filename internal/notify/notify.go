@@ -15,15 +15,8 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
-)
-
-const (
-	// go-redis never waits for the PONG of its own health check, so a
-	// black-holed subscription would stay silent for good.
-	pingEvery = 5 * time.Second
-
-	retryRefusedEvery = 30 * time.Second
 )
 
 // Handler receives a Listener's events. Its methods must not block.
@@ -82,12 +75,12 @@ func (l *Listener) Reconnect() { wake.Signal(l.reset) }
 
 // Run listens until ctx ends or the Redis client is closed.
 func (l *Listener) Run(ctx context.Context) {
-	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
-		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(timing.FirstRedial),
+		backoff.WithMaxInterval(timing.LastRedial), backoff.WithMaxElapsedTime(0))
 	for {
 		began := time.Now()
 		err := l.listen(ctx)
-		if time.Since(began) > time.Second {
+		if time.Since(began) > timing.LastRedial {
 			retry.Reset()
 		}
 		pause := retry.NextBackOff()
@@ -96,7 +89,7 @@ func (l *Listener) Run(ctx context.Context) {
 			return
 		case redis.IsPermissionError(err):
 			l.handler.Refused(err)
-			pause = retryRefusedEvery
+			pause = timing.FullPollEvery
 		}
 		select {
 		case <-ctx.Done():
@@ -121,7 +114,7 @@ func (l *Listener) listen(ctx context.Context) error {
 	wake.Signal(heard) // with no channels, nothing comes before the first PONG
 	reader.Go(func() { failed <- l.read(ctx, pubsub, heard) })
 
-	ping := time.NewTicker(pingEvery)
+	ping := time.NewTicker(timing.PingEvery)
 	defer ping.Stop()
 	for err == nil {
 		select {

@@ -21,11 +21,11 @@ var (
 type Snapshot struct {
 	Kind    Kind
 	Foreign time.Duration // the time left, if it is another library's lock
-	Parties []Party       // holders by token, then waiters in order
+	Members []Member      // holders by token, then waiters in order
 }
 
-// Party is an owner that holds or waits, described by its oldest ticket.
-type Party struct {
+// Member is an owner that holds or waits, described by its oldest ticket.
+type Member struct {
 	Owner, Host, Label        string
 	PID, Count, Weight, Limit int
 	Token                     int64 // 0 while it waits
@@ -38,10 +38,10 @@ type Party struct {
 func Inspect(key string) wire.Call { return wire.Call{Script: inspect, Keys: 1, Args: []string{key}} }
 
 // Break returns the call that ends the holds whose tokens are at most newest.
-func Break(key string, newest int64, bell string) wire.Call {
+func Break(key string, newest int64, announce string) wire.Call {
 	args := []string{key, decimal(newest)}
-	if bell != "" {
-		args = append(args, bell)
+	if announce != "" {
+		args = append(args, announce)
 	}
 	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite}
 }
@@ -74,7 +74,7 @@ func ParseSnapshot(reply any) (Snapshot, error) {
 func parseLone(fields map[string]string, now time.Time) Snapshot {
 	header := split(fields["~"], 12)
 	granted := time.Unix(header.number(2), header.number(3)*1000)
-	p := Party{Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
+	p := Member{Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
 	p.Age, p.TimeLeft = now.Sub(granted), time.UnixMilli(granted.UnixMilli()+header.number(9)).Sub(now)
 	p.describe(header[10])
 	for field := range fields {
@@ -82,15 +82,15 @@ func parseLone(fields map[string]string, now time.Time) Snapshot {
 			p.Owner = ownerName(field)
 		}
 	}
-	return Snapshot{Kind: Kind(header[6]), Parties: []Party{p}}
+	return Snapshot{Kind: Kind(header[6]), Members: []Member{p}}
 }
 
 func parseFull(fields map[string]string, now time.Time) Snapshot {
-	owners := map[string]*Party{}
+	owners := map[string]*Member{}
 	for field, value := range fields {
 		if id, ok := strings.CutPrefix(field, "~o:"); ok {
 			o := split(value, 8)
-			owners[id] = &Party{Token: o.number(0), Weight: int(o.number(1)), Limit: int(o.number(2)), next: o[5], Owner: ownerName(o[7])}
+			owners[id] = &Member{Token: o.number(0), Weight: int(o.number(1)), Limit: int(o.number(2)), next: o[5], Owner: ownerName(o[7])}
 		}
 	}
 	for field, value := range fields {
@@ -107,22 +107,22 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 	}
 
 	header := split(fields["~"], 12)
-	var parties []Party
+	var members []Member
 	for _, p := range owners {
 		if p.Token > 0 {
 			p.Age = max(now.Sub(time.UnixMicro(p.Token)), 0) // a token is the time of its grant
-			parties = append(parties, *p)
+			members = append(members, *p)
 		}
 	}
-	slices.SortFunc(parties, func(a, b Party) int { return cmp.Compare(a.Token, b.Token) })
-	for p := owners[header[10]]; p != nil && len(parties) < len(owners); p = owners[p.next] {
-		parties = append(parties, *p)
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Token, b.Token) })
+	for p := owners[header[10]]; p != nil && len(members) < len(owners); p = owners[p.next] {
+		members = append(members, *p)
 	}
-	return Snapshot{Kind: Kind(header[2]), Parties: slices.DeleteFunc(parties, func(p Party) bool { return p.Count == 0 })}
+	return Snapshot{Kind: Kind(header[2]), Members: slices.DeleteFunc(members, func(p Member) bool { return p.Count == 0 })}
 }
 
 // describe is best effort, as it only feeds displays.
-func (p *Party) describe(about string) {
+func (p *Member) describe(about string) {
 	parts := append(strings.Split(about, ","), "", "")
 	p.PID, _ = strconv.Atoi(parts[0])
 	p.Host, _ = url.QueryUnescape(parts[1])

@@ -61,3 +61,90 @@ const (
 	// FormerMaster is how long connections to a replaced master may live on.
 	FormerMaster = time.Minute
 )
+
+// Leases. Renewals start at a third of the TTL, and an outage of another third
+// must leave time for one more:
+//
+//	2 × RenewAfter + RenewAgain + DefaultNotice < TTL
+const (
+	DefaultTTL = 30 * time.Second
+
+	// MinTTL leaves a notice that a timer can still keep.
+	MinTTL = 100 * time.Millisecond
+)
+
+// DefaultNotice is how long before Redis can expire a lease its holder is told.
+func DefaultNotice(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.Second) }
+
+// RenewAfter is how old a lease is when it is renewed.
+func RenewAfter(ttl time.Duration) time.Duration { return ttl / 3 }
+
+// RenewAgain spaces further tries, whether the earlier ones failed or are still out.
+func RenewAgain(ttl time.Duration) time.Duration { return ttl / 20 }
+
+// Silence is how long a request may be out before that counts as trouble.
+func Silence(ttl time.Duration) time.Duration { return min(ttl/3, FirstTry) }
+
+// Hung is how long a request may be out before it is worth repeating.
+func Hung(ttl time.Duration) time.Duration { return min(ttl/3, time.Second) }
+
+// Releases. Unlock, Flight.Do and Close promise to return within a second:
+//
+//	ReleaseWait < CloseWait < 1 s
+const (
+	// ReleaseWait is how long a caller waits for its release, or for a Flight's
+	// result to be stored, before that goes on without it.
+	ReleaseWait = 750 * time.Millisecond
+
+	// CloseWait is how long Close lets releases under way finish.
+	CloseWait = 900 * time.Millisecond
+
+	// ReleaseFailed and ReleaseHung are the first pauses before a release is
+	// repeated. They double up to ReleaseAgain.
+	ReleaseFailed, ReleaseHung = 10 * time.Millisecond, 200 * time.Millisecond
+)
+
+// ReleaseAgain is the longest pause before a release is repeated.
+func ReleaseAgain(ttl time.Duration) time.Duration { return min(ttl/10, time.Second) }
+
+// Waits.
+const (
+	// FirstTry is how long Redis gets to answer, however short MaxWait is.
+	FirstTry = 250 * time.Millisecond
+
+	// OnlyTry is how long it gets when there will be no other try, or when it
+	// has never answered, so that the address may be wrong.
+	OnlyTry = 2 * time.Second
+
+	// FirstRetry and LastRetry bound the default backoff, before a jitter of a tenth.
+	FirstRetry, LastRetry = 25 * time.Millisecond, 900 * time.Millisecond
+
+	// PassGrantFor is how long one grant of a mutex serves the callers in a
+	// Client's line. Other Clients are waiting too.
+	PassGrantFor = 3 * time.Millisecond
+)
+
+// CommitAgain spaces the tries of a write that a holder makes as it leaves.
+func CommitAgain(ttl time.Duration) time.Duration { return min(ttl/20, 100*time.Millisecond) }
+
+// Connections.
+const (
+	// BatchStall is how long calls wait behind batches that don't finish, before
+	// they get a connection of their own.
+	BatchStall = 10 * time.Millisecond
+
+	// SlotMapDoubt is how long a cluster's master may be silent before the slot
+	// map is read again. Silence gives no error to act on.
+	SlotMapDoubt = 750 * time.Millisecond
+
+	// PingEvery finds a black-holed subscription. go-redis never waits for the
+	// answer to its own health check.
+	PingEvery = 5 * time.Second
+
+	// FirstRedial and LastRedial bound the pause before a subscription is made again.
+	FirstRedial, LastRedial = 20 * time.Millisecond, time.Second
+)
+
+// Transfer is the time that a request of the given size gets beyond the usual:
+// enough for 256 KiB a second.
+func Transfer(bytes int) time.Duration { return time.Duration(bytes) * time.Second / (256 << 10) }

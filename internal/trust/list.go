@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,11 +27,16 @@ type Replica struct {
 // twin tells apart replicas that show the same address, as behind a proxy.
 const twin = "#"
 
-// Add appends a replica, under a name of its own if its address is taken.
+// Add appends a replica. Those that share an address are numbered from the most
+// up to date, so that a replica that reconnects keeps its name from its dead link.
 func (l *List) Add(replica Replica) {
 	for n, addr := 2, replica.Addr; ; n++ {
-		if _, taken := l.find(replica.Addr); !taken {
+		i := slices.IndexFunc(l.Replicas, func(r Replica) bool { return r.Addr == replica.Addr })
+		if i < 0 {
 			break
+		}
+		if other := &l.Replicas[i]; cmp.Or(cmp.Compare(other.Offset, replica.Offset), cmp.Compare(replica.Lag, other.Lag)) < 0 {
+			*other, replica = replica, *other
 		}
 		replica.Addr = addr + twin + strconv.Itoa(n)
 	}

@@ -16,14 +16,13 @@ type Record struct {
 type Entry struct {
 	Addr     string
 	Standing Standing
-	Since    time.Time // when it went missing; otherwise zero
+	Since    time.Time // when a Client found it so
 }
 
-// Adopt takes in the record, which was asked for at the given time. It comes
-// before See of the list that was read with it.
-func (r *Replicas) Adopt(now, asked time.Time, record Record) {
-	if asked.Before(r.recorded) {
-		return // it may lack this Client's own news
+// Adopt takes in the record, before See of the list that was read with it.
+func (r *Replicas) Adopt(now time.Time, record Record, list List) {
+	if len(record.Entries) > 0 && r.referee.recordedSentinels >= r.referee.mostSentinels {
+		r.referee.mostSentinels = 0 // so that an operator can lower it
 	}
 	r.referee.recordedSentinels = record.Sentinels
 	r.referee.mostSentinels = max(r.referee.mostSentinels, record.Sentinels)
@@ -34,18 +33,33 @@ func (r *Replicas) Adopt(now, asked time.Time, record Record) {
 	}
 	for _, entry := range record.Entries {
 		m := r.find(entry.Addr)
-		switch {
-		case m == nil:
+		if m == nil {
 			m = r.add(entry.Addr)
-		case m.unrecorded, entry.Standing == Seen:
+		} else if replica, _ := list.find(m.Addr); !m.yieldsTo(entry, r.answers(replica)) {
 			continue
-		case m.Standing == Missing && entry.Standing != Dropped:
-			continue // only an acknowledgement that this Client sees ends its pause
 		}
-		if m.Entry = entry; entry.Standing == Missing {
-			r.noticed = now
+		if m.Entry, m.unrecorded = entry, false; entry.Standing == Missing {
+			// It may have come back unseen since then, and gone again.
+			m.gone, r.noticed = now, now
 		}
 	}
+}
+
+// yieldsTo reports whether another Client's finding replaces this one's.
+func (m *member) yieldsTo(entry Entry, answering bool) bool {
+	switch {
+	case entry.Standing == Seen || entry.Standing == m.Standing:
+		return false
+	case m.Standing == Seen:
+		return true
+	case !entry.Since.After(m.Since):
+		return false
+	case m.Standing == Missing:
+		return entry.Standing == Dropped // or else it takes an acknowledgement that this Client sees
+	case m.Standing == Dropped:
+		return !answering // or else this Client's own probe decides
+	}
+	return true
 }
 
 // News returns what the record lacks, if anything.
@@ -60,8 +74,8 @@ func (r *Replicas) News() (news Record, ok bool) {
 }
 
 // Recorded takes in that news has been written.
-func (r *Replicas) Recorded(now time.Time, news Record) {
-	r.recorded, r.referee.recordedSentinels = now, news.Sentinels
+func (r *Replicas) Recorded(news Record) {
+	r.referee.recordedSentinels = news.Sentinels
 	for _, m := range r.members {
 		m.unrecorded = m.unrecorded && !slices.Contains(news.Entries, m.Entry)
 	}

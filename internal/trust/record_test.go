@@ -2,7 +2,6 @@ package trust_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -11,22 +10,20 @@ import (
 	"github.com/guard/guard/internal/trust"
 )
 
-// adopt reads a record of entries such as "a:1 missing", missing since the start.
+// adopt reads a record of entries such as "a:1 missing", or "a:1 missing 3" for
+// one from 3 s after the start, while the master lists a.
 func adopt(sentinels int, entries ...string) step {
-	return func(c *client) { c.Adopt(c.now, c.now, record(sentinels, entries)) }
-}
-
-func record(sentinels int, entries []string) trust.Record {
-	r := trust.Record{Sentinels: sentinels}
-	for _, text := range entries {
-		addr, standing, _ := strings.Cut(text, " ")
-		entry := trust.Entry{Addr: addr, Standing: trust.Standing(standing)}
-		if entry.Standing == trust.Missing {
-			entry.Since = start
+	return func(c *client) {
+		r := trust.Record{Sentinels: sentinels}
+		for _, text := range entries {
+			var entry trust.Entry
+			var seconds time.Duration
+			_, _ = fmt.Sscan(text, &entry.Addr, &entry.Standing, &seconds)
+			entry.Since = start.Add(seconds * time.Second)
+			r.Entries = append(r.Entries, entry)
 		}
-		r.Entries = append(r.Entries, entry)
+		c.Adopt(c.now, r, list("a"))
 	}
-	return r
 }
 
 // news checks that there is news or none, and its entries, and writes it.
@@ -39,7 +36,7 @@ func news(due int, entries ...string) step {
 		}
 		require.Equal(c, entries, got)
 		require.Equal(c, due == 1, ok)
-		c.Recorded(c.now, news)
+		c.Recorded(news)
 	}
 }
 
@@ -55,7 +52,7 @@ func TestRecordIsWritten(t *testing.T) {
 		"again if it changed meanwhile": {see("a"), func(c *client) {
 			sent, _ := c.News()
 			see("")(c)
-			c.Recorded(c.now, sent)
+			c.Recorded(sent)
 		}, news(1, "a:1 missing")},
 		"never for a replica without a name": {
 			func(c *client) { c.Expect(c.now, 1, list("")) }, adopt(0), news(0),
@@ -65,24 +62,28 @@ func TestRecordIsWritten(t *testing.T) {
 
 func TestRecordIsAdopted(t *testing.T) {
 	overdue := func(want bool) step {
-		return shortfall("a", func(c *client, s *trust.Shortfall) { require.Equal(c, want, s.Overdue) })
+		return shortfall("a", func(c *client, s *trust.Pause) { require.Equal(c, want, s.Brief) })
 	}
 	play(t, defaults, map[string][]step{
-		"a replica has just gone":   {adopt(0, "a:1 counted"), see(""), paused},
-		"it went long ago":          {at(15), adopt(0, "a:1 missing"), see(""), at(15), serving},
-		"it was dropped":            {adopt(0, "a:1 dropped"), see("a"), counted(0), probes(1), news(0)},
-		"another Client drops it":   {adopt(0, "a:1 counted"), see(""), news(1, "a:1 missing"), adopt(0, "a:1 dropped"), serving},
-		"another takes it back":     {adopt(0, "a:1 dropped"), adopt(0, "a:1 counted"), counted(1)},
-		"seen is no reason to drop": {adopt(0, "a:1 counted"), adopt(0, "a:1 seen"), counted(1)},
-		"own news comes first":      {see("a"), adopt(0, "a:1 dropped"), counted(1)},
-		"own pause goes on":         {see("a"), see(""), news(1, "a:1 missing"), at(10), adopt(0, "a:1 counted"), paused, at(15), serving},
-		"a stale read is ignored": {see("a"), at(2), news(1, "a:1 counted"), func(c *client) {
-			c.Adopt(c.now, c.now.Add(-time.Millisecond), record(0, []string{"a:1 dropped"}))
-		}, counted(1)},
+		"a replica has just gone":              {adopt(0, "b:1 counted"), see(""), paused},
+		"it may have come back and gone again": {at(60), adopt(0, "b:1 missing"), see(""), at(74.9), paused, at(75), serving},
+		"it was dropped":                       {adopt(0, "a:1 dropped"), see("a"), counted(0), probes(1), news(0)},
+		"another Client drops it":              {see("b"), see(""), adopt(0, "b:1 dropped 1"), serving, news(0)},
+		"but not by an earlier confirmation":   {see("b"), at(5), see(""), adopt(0, "b:1 dropped 4"), paused},
+		"a counted one is dropped":             {see("a"), adopt(0, "a:1 dropped"), counted(1), adopt(0, "a:1 dropped 1"), counted(0)},
+		"another takes it back, and it goes":   {see("b"), see(""), at(15), adopt(0, "b:1 counted 16"), counted(1)},
+		"another has more patience with it":    {adopt(0, "a:1 dropped"), adopt(0, "a:1 counted 1"), counted(0)},
+		"another saw it in step":               {at(5), see("b!"), adopt(0, "b:1 counted"), counted(1)},
+		"seen is no reason to drop":            {adopt(0, "a:1 counted"), adopt(0, "a:1 seen 1"), counted(1)},
+		"own pause goes on":                    {see("a"), see(""), at(10), adopt(0, "a:1 counted 9"), adopt(0, "a:1 missing 9"), paused, at(15), serving},
+		"an operator retires the Sentinels":    {adopt(2, "a:1 counted"), adopt(0, "a:1 counted"), referee(trust.Nobody)},
+		"an erased record does not":            {adopt(2, "a:1 counted"), adopt(0), referee(trust.Sentinels)},
+		"nor one that has yet to learn":        {sentinels(3), adopt(0, "a:1 counted"), referee(trust.Sentinels)},
 		"each Client listens for itself": {
 			at(15), adopt(2, "a:1 counted", "b:1 missing"), see("a"), referee(trust.Sentinels), overdue(true),
-			vouches("m", 14, 16), at(18.5), paused, vouches("m", 18), at(18.5), serving,
+			vouches("m", 14, 16), at(18.5), paused, overdue(true), vouches("m", 18), at(18.5), serving,
 		},
+		"but not for long":             {at(15), adopt(2, "a:1 counted", "b:1 missing"), at(21.4), overdue(true), at(21.5), overdue(false)},
 		"a recent loss is not overdue": {at(14.9), adopt(2, "a:1 counted", "b:1 missing"), overdue(false)},
 	})
 }

@@ -107,17 +107,19 @@ func (r *referee) vouch(now, since time.Time) bool {
 	return vouching >= max(r.mostSentinels, r.sentinels/2+1) && now.Sub(r.vetoed) >= timing.Veto
 }
 
-// missingSince returns when the last of the missing replicas went.
-func (r *Replicas) missingSince() (since time.Time) {
+// latest returns the latest of a time that each missing replica has.
+func (r *Replicas) latest(of func(*member) time.Time) (at time.Time) {
 	for _, m := range r.members {
-		since = wake.Later(since, m.Since)
+		if m.Standing == Missing {
+			at = wake.Later(at, of(m))
+		}
 	}
-	return since
+	return at
 }
 
 // earliest returns when the missing replicas may be dropped, if the referee agrees.
 func (r *Replicas) earliest() time.Time {
-	since := r.missingSince()
+	since := r.latest(func(m *member) time.Time { return m.gone })
 	var at time.Time
 	switch r.Referee() {
 	case Nobody:
@@ -148,44 +150,33 @@ func (r *Replicas) Settle(now time.Time) {
 	default:
 		for _, m := range r.members {
 			if m.Standing == Missing {
-				m.set(Dropped)
+				m.set(Dropped, now)
 			}
 		}
 		r.referee.hellos = nil
 	}
 }
 
-// Shortfall says that too few replicas have a write.
-type Shortfall struct {
-	Acked, Needed int
-	Referee       Referee
-
-	// Earliest is when the master may be confirmed. It is zero if that would not
-	// help, because Config.Minimum is not met.
-	Earliest time.Time
-
-	// Overdue says that the replicas had been missing for long when this Client
-	// came, so that all that is left is a few seconds of listening.
-	Overdue bool
-}
-
-func (r *Replicas) shortfall(acked, needed int) *Shortfall {
-	s := &Shortfall{Acked: acked, Needed: needed, Referee: r.Referee()}
-	if r.Short() && acked >= r.config.Minimum {
-		s.Earliest, s.Overdue = r.earliest(), r.noticed.Sub(r.missingSince()) >= timing.LastReplica
+// shortfall is the pause after a write that too few replicas have.
+func (r *Replicas) shortfall(now time.Time, acked, needed int) *Pause {
+	p := &Pause{Reason: ReplicaMissing, Text: fmt.Sprintf("%d of %d replicas acknowledged within AckTimeout; ", acked, needed)}
+	if !r.Short() || acked < r.config.Minimum {
+		p.Text += "the option Replicas asks for more"
+		return p
 	}
-	return s
-}
-
-func (s *Shortfall) Error() string {
-	text := fmt.Sprintf("%d of %d replicas acknowledged within AckTimeout; ", s.Acked, s.Needed)
-	switch {
-	case s.Earliest.IsZero():
-		return text + "the option Replicas asks for more"
-	case s.Referee == Sentinels:
-		return text + "waiting for the Sentinels to confirm the master"
-	case s.Referee == Cluster:
-		return text + "waiting for the cluster to confirm the master"
+	earliest := r.earliest()
+	switch r.Referee() {
+	case Sentinels:
+		p.Text += "waiting for the Sentinels to confirm the master"
+	case Cluster:
+		p.Text += "waiting for the cluster to confirm the master"
+	default:
+		p.Text += "waiting in case the master has been replaced"
+		p.Until = earliest
 	}
-	return text + "waiting in case the master has been replaced"
+	if now.Before(earliest.Add(timing.HelloMost)) { // by when a referee that agrees has said so
+		p.Recheck = wake.Later(earliest, now.Add(timing.ConfirmEvery))
+		p.Brief = r.noticed.Sub(r.latest(func(m *member) time.Time { return m.Since })) >= timing.LastReplica
+	}
+	return p
 }

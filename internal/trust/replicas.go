@@ -28,8 +28,8 @@ const (
 	Dropped Standing = "dropped" // it need not, until it acknowledges in time again
 )
 
-// ErrInconclusive means that WAIT was satisfied by other replicas than the
-// counted ones. Another write and WAIT will settle it.
+// ErrInconclusive means that WAIT did not wait for the replicas that now
+// count. Another write and WAIT will settle it.
 var ErrInconclusive = errors.New("the master's replicas changed during the call")
 
 // Config is what the user chose.
@@ -45,14 +45,14 @@ type Replicas struct {
 	members []*member
 	referee referee
 
-	noticed  time.Time // when this Client last learned of a further missing replica
-	recorded time.Time // when it last wrote to the record
+	noticed time.Time // when this Client last learned of a further missing replica
 }
 
 type member struct {
 	Entry
-	answering  bool // the master lists it, and has heard from it lately
-	unrecorded bool // this Client knows better than the record
+	gone       time.Time // if missing, since when this Client can tell that it has been
+	answering  bool      // the master lists it, and has heard from it lately
+	unrecorded bool      // this Client knows better than the record
 }
 
 // unnamed stands for a replica that is known only to exist.
@@ -63,9 +63,9 @@ func NewReplicas(config Config) *Replicas { return &Replicas{config: config} }
 
 func (m *member) counts() bool { return m.Standing == Counted || m.Standing == Missing }
 
-func (m *member) set(standing Standing) {
+func (m *member) set(standing Standing, now time.Time) {
 	if m.Standing != standing {
-		m.Standing, m.Since, m.unrecorded = standing, time.Time{}, m.Addr != unnamed
+		m.Standing, m.Since, m.unrecorded = standing, now, m.Addr != unnamed
 	}
 }
 
@@ -93,8 +93,8 @@ func (r *Replicas) count(matches func(*member) bool) (n int) {
 
 func (r *Replicas) miss(m *member, now, since time.Time) {
 	if m.Standing != Missing {
-		m.set(Missing)
-		m.Since, r.noticed = since, now
+		m.set(Missing, now)
+		m.gone, r.noticed = since, now
 	}
 }
 
@@ -134,20 +134,24 @@ func (r *Replicas) See(now time.Time, list List) {
 		m := r.find(replica.Addr)
 		if m == nil {
 			m = r.add(replica.Addr)
-			m.set(Seen)
+			m.set(Seen, now)
 		}
 		if m.Standing == Seen && list.inStep(replica) {
-			m.set(Counted)
+			m.set(Counted, now)
 			r.name()
 		}
 	}
 	for _, m := range r.members {
-		replica, listed := list.find(m.Addr)
-		m.answering = listed && replica.Online && replica.Lag <= r.config.AckTimeout+lagSlack
+		replica, _ := list.find(m.Addr)
+		m.answering = r.answers(replica)
 		if m.Standing == Counted && !m.answering {
 			r.miss(m, now, replica.silentSince(now))
 		}
 	}
+}
+
+func (r *Replicas) answers(replica Replica) bool {
+	return replica.Online && replica.Lag <= r.config.AckTimeout+lagSlack
 }
 
 // name takes a new replica for one of those that were known only to exist.
@@ -193,47 +197,39 @@ type Wait struct {
 	List
 }
 
-// Judge returns nil if every replica that counted has the write, and otherwise
-// a *Shortfall or ErrInconclusive.
+// Judge returns nil if every counted replica has the write, and otherwise a
+// *Pause or ErrInconclusive.
 func (r *Replicas) Judge(now time.Time, wait Wait) error {
-	var having int
-	var lacking []*member
 	for _, m := range r.members {
 		switch has := wait.has(m.Addr, wait.Acked); {
 		case has && m.Standing != Seen:
-			if m.counts() {
-				having++
-			}
-			m.set(Counted)
-		case m.counts():
-			lacking = append(lacking, m)
+			m.set(Counted, now)
+		case !has && m.counts() && wait.Acked < wait.Asked: // it has had its time
+			replica, _ := wait.find(m.Addr)
+			r.miss(m, now, replica.silentSince(now))
 		}
 	}
 	r.See(now, wait.List)
-	if wait.Acked < wait.Asked { // they have had their time
-		for _, m := range lacking {
-			r.miss(m, now, now)
-		}
-	}
 	r.Settle(now)
-	lacking = slices.DeleteFunc(lacking, func(m *member) bool { return !m.counts() })
-	needed := max(having+len(lacking), r.config.Minimum)
+
+	needed := r.Counted()
+	lacking := r.count(func(m *member) bool { return m.counts() && !wait.has(m.Addr, wait.Acked) })
 	switch {
-	case len(lacking) == 0 && wait.Acked >= needed:
+	case lacking == 0 && wait.Acked >= needed:
 		return nil
-	case !r.Short() && wait.Acked >= wait.Asked:
+	case !r.Short() && wait.Acked >= r.config.Minimum:
 		return ErrInconclusive
 	}
-	return r.shortfall(min(wait.Acked, needed-len(lacking)), needed)
+	return r.shortfall(now, min(wait.Acked, needed-lacking), needed)
 }
 
-// Intact returns a *Shortfall if a replica is missing after See of the list. It
+// Intact returns a *Pause if a replica is missing after See of the list. It
 // is for a write that is not worth a WAIT, but must not end on a replaced master.
 func (r *Replicas) Intact(now time.Time, list List) error {
 	if r.See(now, list); !r.Short() {
 		return nil
 	}
-	return r.shortfall(r.count(func(m *member) bool { return m.Standing == Counted }), r.Counted())
+	return r.shortfall(now, r.count(func(m *member) bool { return m.Standing == Counted }), r.Counted())
 }
 
 // isAt reports whether a replica was ever seen at addr.

@@ -1,7 +1,6 @@
 package trust_test
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -84,22 +83,23 @@ func write(acked, asked int, replicas, verdict string) step {
 
 const confirmed, inconclusive = "<nil>", "the master's replicas changed"
 
-func shortfall(replicas string, check func(*client, *trust.Shortfall)) step {
+func shortfall(replicas string, check func(*client, *trust.Pause)) step {
 	return func(c *client) {
-		var s *trust.Shortfall
-		require.True(c, errors.As(c.Intact(c.now, list(replicas)), &s))
+		var s *trust.Pause
+		require.ErrorAs(c, c.Intact(c.now, list(replicas)), &s)
 		check(c, s)
 	}
 }
 
 func TestWhichReplicasCount(t *testing.T) {
 	play(t, defaults, map[string][]step{
-		"every one in step":            {see("a b~1"), counted(2), acks(2), probes(0), serving},
-		"not one without a port":       {see("z z"), counted(0), func(c *client) { require.False(c, c.Any()) }},
-		"not one that is loading":      {see("a! b@0"), counted(0), probes(0), see("a b"), counted(2)},
-		"not one that is silent":       {see("a~2"), counted(0), func(c *client) { require.True(c, c.Any()) }},
-		"two behind one address":       {see("a a a"), counted(3), see("a a"), paused},
-		"a replacement is no stand-in": {see("a"), see("b"), counted(2), paused},
+		"every one in step":                    {see("a b~1"), counted(2), acks(2), probes(0), serving},
+		"not one without a port":               {see("z z"), counted(0), func(c *client) { require.False(c, c.Any()) }},
+		"not one that is loading":              {see("a! b@0"), counted(0), probes(0), see("a b"), counted(2)},
+		"not one that is silent":               {see("a~2"), counted(0), func(c *client) { require.True(c, c.Any()) }},
+		"two behind one address":               {see("a a a"), counted(3), see("a a"), paused},
+		"a replacement is no stand-in":         {see("a"), see("b"), counted(2), paused},
+		"not a dead link beside its successor": {see("a"), see("a@90~3 a"), see("a~3 a"), serving, counted(1)},
 		"one at 0 of a master at 0": {
 			func(c *client) { c.See(c.now, trust.List{Replicas: []trust.Replica{{Addr: "a:1", Online: true}}}) }, counted(1),
 		},
@@ -113,9 +113,9 @@ func TestWhenAWriteCounts(t *testing.T) {
 		"none answers":                     {see("a b"), write(0, 2, "a b", "0 of 2"), paused},
 		"one has gone":                     {see("a b"), write(1, 2, "a", "1 of 2"), acks(1), write(1, 1, "a", "1 of 2")},
 		"one is back to being sent a copy": {see("a b"), write(1, 2, "a@90 b!", "1 of 2"), acks(1)},
-		"a newcomer answers for one gone":  {see("a"), write(1, 1, "b", "0 of 1"), paused},
+		"a newcomer answers for one gone":  {see("a"), write(1, 1, "b", "1 of 2"), paused},
 		"a newcomer answers first":         {see("a"), write(1, 1, "a@90 b", inconclusive), serving, acks(2)},
-		"a newcomer counts from the next":  {see("a"), write(1, 1, "a b@90", confirmed), acks(2)},
+		"a newcomer counts at once":        {see("a"), write(1, 1, "a b@90", inconclusive), acks(2)},
 		"a silent newcomer never counts":   {see("a b~5"), write(2, 2, "a b~5", confirmed), counted(1)},
 		"counted since the WAIT was sent":  {see("a b"), write(1, 1, "a b", inconclusive)},
 		"the missing one answers again":    {see("a b"), see("a"), see("a b"), paused, write(2, 2, "a b", confirmed), serving},
@@ -125,8 +125,11 @@ func TestWhenAWriteCounts(t *testing.T) {
 		},
 		"a release needs them listed": {
 			see("a b"), func(c *client) { require.NoError(c, c.Intact(c.now, list("a@1 b@1"))) },
-			shortfall("a", func(c *client, s *trust.Shortfall) {
-				require.Equal(c, trust.Shortfall{Acked: 1, Needed: 2, Earliest: start.Add(3 * time.Second)}, *s)
+			shortfall("a", func(c *client, s *trust.Pause) {
+				require.Equal(c, trust.Pause{
+					Reason: trust.ReplicaMissing, Until: start.Add(3 * time.Second), Recheck: start.Add(3 * time.Second),
+					Text: "1 of 2 replicas acknowledged within AckTimeout; waiting in case the master has been replaced",
+				}, *s)
 			}),
 		},
 	})

@@ -9,3 +9,13 @@ func Signal(ch chan<- struct{}) {
 	default:
 	}
 }
+
+// Closed reports whether a channel that is only ever closed has been.
+func Closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

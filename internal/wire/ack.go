@@ -90,15 +90,20 @@ func (m *master) conclude(run *run, a acknowledgement, key string) error {
 	return verdict
 }
 
-// probe gives missing and dropped replicas a write to acknowledge.
-func (m *master) probe(run *run) error {
+// probe gives missing and dropped replicas a write to acknowledge, and records
+// those that do at once, since this Client may be about to close.
+func (m *master) probe(run *run) {
 	var acks int
 	run.view(func(r *trust.Replicas) { acks = r.ProbeAcks() })
 	key := m.lastKey.Load()
 	if acks == 0 || key == nil {
-		return nil
+		return
 	}
-	return m.touchAndWait(run, *key, acks)
+	_ = m.touchAndWait(run, *key, acks) // the next poll tries again
+	p := m.pipeline()
+	recording := m.record(p, run)
+	_ = p.exec() // and so for the record
+	m.recorded(run, recording)
 }
 
 // touchAndWait covers everything that the master has run so far. On a cluster

@@ -3,6 +3,8 @@ package wire
 import (
 	"sync"
 	"time"
+
+	"github.com/guard/guard/internal/timing"
 )
 
 const (
@@ -10,10 +12,6 @@ const (
 	// round trip, and under load calls still pile up into large batches.
 	steadyWorkers = 2
 	maxBatch      = 256
-
-	// When no batch has finished for this long, the calls behind get a worker,
-	// and so a connection, of their own: none waits for a hung one.
-	stallAfter = 10 * time.Millisecond
 )
 
 // batcher hands calls to flush in order of arrival, as many at a time as are ready.
@@ -57,10 +55,11 @@ func (b *batcher) summon(maxWorkers int) {
 		b.sender.spawn(b.run)
 	case b.watchdog == nil:
 		b.flushed = false
-		b.watchdog = time.AfterFunc(stallAfter, b.checkStall)
+		b.watchdog = time.AfterFunc(timing.BatchStall, b.checkStall)
 	}
 }
 
+// checkStall adds a worker if no batch has finished, so that no call waits for a hung one.
 func (b *batcher) checkStall() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

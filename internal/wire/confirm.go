@@ -40,9 +40,11 @@ func (m *master) mend(run *run) {
 		m.sender.spawn(func() { m.confirm(run) })
 	}
 	if probe && !run.probing.Swap(true) {
+		m.sender.probes.Add(1)
 		m.sender.spawn(func() {
+			defer m.sender.probes.Add(-1)
 			defer run.probing.Store(false)
-			_ = m.probe(run) // the next poll tries again
+			m.probe(run)
 		})
 	}
 }
@@ -50,6 +52,7 @@ func (m *master) mend(run *run) {
 // confirm gathers the referee's evidence for as long as a replica is missing.
 func (m *master) confirm(run *run) {
 	defer run.confirming.Store(false) // a shortfall that began just before is seen by the next poll
+	defer run.deaf.Store(false)
 	ctx, stop := context.WithCancel(m.ctx)
 	defer stop()
 	ticker := time.NewTicker(timing.ConfirmEvery)
@@ -92,7 +95,7 @@ func (h hellos) Message(_, hello string) {
 func (hellos) Subscribed(string) {}
 
 func (h hellos) Refused(err error) {
-	h.run.noReferee.Store(true)
+	h.run.deaf.Store(true)
 	h.run.view(func(r *trust.Replicas) { r.SetUnheard(true) })
 	h.warnUnheard(err)
 }

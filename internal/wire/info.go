@@ -58,11 +58,21 @@ func (i info) replicas() trust.List {
 	}
 }
 
+// term is a server's place in a line of masters.
+type term struct {
+	replID   string
+	unbroken bool // it is a master, and took over from nobody that it remembers
+}
+
+func (i info) term() *term {
+	return &term{i.text("master_replid"), i.text("role") != "slave" && strings.Trim(i.text("master_replid2"), "0") == ""}
+}
+
 // wasReplica tells a promoted replica from a restarted master. From Redis 7 on
 // both have a second replication id, but only one has received a stream.
 func (i info) wasReplica() bool {
 	return i.text("role") == "slave" ||
-		strings.Trim(i.text("master_replid2"), "0") != "" && i.text("total_net_repl_input_bytes") != "0"
+		!i.term().unbroken && i.text("total_net_repl_input_bytes") != "0"
 }
 
 // latestStart errs late: uptime is a difference of whole seconds.
@@ -91,6 +101,8 @@ type clock struct{ local, remote time.Time }
 
 func (c clock) fromMillis(ms int64) time.Time { return c.local.Add(time.UnixMilli(ms).Sub(c.remote)) }
 
+func (c clock) toMillis(t time.Time) int64 { return c.remote.Add(t.Sub(c.local)).UnixMilli() }
+
 // nodes is what CLUSTER NODES says of the master that was asked.
 type nodes struct {
 	replicas int         // its own, unless flagged as failed
@@ -114,7 +126,7 @@ func parseNodes(text string, c clock) (n nodes) {
 		switch {
 		case flagged("master") && len(words) > 8:
 			n.pongs = append(n.pongs, pong)
-		case flagged("slave") && !flagged("fail"):
+		case flagged("slave") && !flagged("fail") && !flagged("noaddr"):
 			replicas[words[3]]++
 		}
 	}

@@ -15,8 +15,6 @@ import (
 	"github.com/guard/guard/internal/trust"
 )
 
-const silentAfter = 750 * time.Millisecond
-
 // Deleting this field is a write that changes nothing.
 const noField = "~none"
 
@@ -59,10 +57,22 @@ func (m *master) send(call Call) {
 			m.sender.spawn(m.watch)
 		}
 	})
-	m.queue.add(call)
+	if call.Bytes > Small {
+		m.sender.spawn(func() { m.flush([]Call{call}) })
+	} else {
+		m.queue.add(call)
+	}
 }
 
 func (m *master) pipeline() pipeline { return pipeline{m.sender.ctx, m.patient.Pipeline()} }
+
+// pipelineFor is pipeline, with time to move that many bytes.
+func (m *master) pipelineFor(bytes int) pipeline {
+	if client, ok := m.patient.(*redis.Client); ok && bytes > Small && client.Options().ReadTimeout > 0 {
+		return pipeline{m.sender.ctx, client.WithTimeout(client.Options().ReadTimeout + timing.Transfer(bytes)).Pipeline()}
+	}
+	return m.pipeline()
+}
 
 func (m *master) query(args ...any) *redis.Cmd {
 	p := m.pipeline()
@@ -79,7 +89,7 @@ func (m *master) flush(calls []Call) {
 		return
 	}
 	if m.sender.cluster != nil { // a silent master gives no error to act on
-		defer time.AfterFunc(silentAfter, m.sender.cluster.reload).Stop()
+		defer time.AfterFunc(timing.SlotMapDoubt, m.sender.cluster.reload).Stop()
 	}
 	m.lastKey.Store(new(calls[0].Args[0]))
 	if run := m.history.current.Load(); run != nil && !m.outdated.Swap(false) && (!m.pollable() || run.polledWithin(timing.StaleAfter)) {
@@ -103,7 +113,7 @@ func (m *master) exchange(run *run, calls []Call, withSource bool) (unloaded []C
 	var counted, acks int
 	run.view(func(r *trust.Replicas) { counted, acks = r.Counted(), r.Acks() })
 
-	p := m.pipeline()
+	p := m.pipelineFor(calls[0].Bytes)
 	var identity *redis.Cmd
 	if run.runID != "" && (withSource || run.inheritsScripts) {
 		identity = p.do("info", "server") // the script's SHA proves nothing here

@@ -56,22 +56,25 @@ type survey struct {
 }
 
 // askAboutReplicas adds the questions that go with the list of replicas.
-func (m *master) askAboutReplicas(p pipeline, s *survey, record, referee bool) {
+func (m *master) askAboutReplicas(p pipeline, s *survey, inCluster, record, referee bool) {
 	s.time = p.do("time")
 	switch {
 	case !referee:
-	case m.sender.cluster != nil:
+	case inCluster:
 		s.clusterMap = p.do("cluster", "nodes")
 	default:
 		s.sentinels = p.do("pubsub", "numsub", helloChannel)
 	}
-	if record && m.sender.cluster == nil {
+	if record && !inCluster {
 		s.record = p.do("hgetall", m.sender.recordKey())
 	}
 }
 
 func (s *survey) clock() clock {
 	c := clock{local: s.sent, remote: s.sent}
+	if s.time == nil {
+		return c
+	}
 	if parts, _ := s.time.Int64Slice(); len(parts) == 2 {
 		c.remote = time.Unix(parts[0], parts[1]*1000)
 	}
@@ -85,7 +88,7 @@ func (m *master) learn() (*run, error) {
 	if m.pollable() {
 		p := m.pipeline()
 		s.info = p.do("info")
-		m.askAboutReplicas(p, &s, m.sender.Replicas != 0, m.sender.Replicas != 0)
+		m.askAboutReplicas(p, &s, m.sender.cluster != nil, m.sender.Replicas != 0, m.sender.Replicas != 0)
 		err := p.exec()
 		m.sender.noteAnswer(err)
 		if err != nil && !fromRedis(err) || s.info.Err() != nil && !refused(s.info.Err()) {
@@ -96,6 +99,9 @@ func (m *master) learn() (*run, error) {
 			if err := s.role.Err(); err != nil && !refused(err) {
 				return nil, err
 			}
+		}
+		if described.text("cluster_enabled") == "1" && s.sentinels != nil { // a plain client, on a cluster of one shard
+			s.sentinels, s.record, s.clusterMap = nil, nil, m.query("cluster", "nodes")
 		}
 	}
 	m.warnOf(described, &s)
@@ -150,7 +156,7 @@ func (m *master) poll(run *run) error {
 	run.view(func(r *trust.Replicas) { replicated, short = r.Any(), r.Short() })
 	recording := m.record(p, run)
 	// A cluster's map is large, and is of use only while a replica is missing.
-	m.askAboutReplicas(p, &s, replicated && run.keepsRecord(), replicated && !run.noReferee.Load() && (short || !run.inCluster))
+	m.askAboutReplicas(p, &s, run.inCluster, replicated && run.keepsRecord(), replicated && !run.noReferee.Load() && (short || !run.inCluster))
 	if err := p.exec(); err != nil && !fromRedis(err) {
 		return err
 	}
@@ -165,13 +171,13 @@ func (m *master) poll(run *run) error {
 }
 
 func (r *run) describedBy(replication *redis.Cmd) bool {
-	return replication.Err() == nil && info(text(replication)).text("master_replid") == r.replID
+	return replication.Err() == nil && info(text(replication)).text("master_replid") == r.term.Load().replID
 }
 
 // take passes a survey's answers on to the run's trust state.
 func (m *master) take(run *run, s *survey, first bool, restartedFrom *run) {
 	now := time.Now()
-	defer run.polled.Store(&now)
+	defer run.polled.Store(new(s.clock()))
 	var list trust.List
 	switch {
 	case m.sender.Replicas == 0:
@@ -185,7 +191,7 @@ func (m *master) take(run *run, s *survey, first bool, restartedFrom *run) {
 	}
 	m.update(run, func(r *trust.Replicas) {
 		if s.record != nil && s.record.Err() == nil && run.keepsRecord() {
-			r.Adopt(now, s.sent, parseRecord(fields(s.record), run.replID, s.clock()))
+			r.Adopt(now, parseRecord(fields(s.record), run, s.clock()), list)
 		}
 		r.See(now, list)
 		if restartedFrom != nil {
@@ -203,7 +209,7 @@ func (m *master) take(run *run, s *survey, first bool, restartedFrom *run) {
 				r.Expect(now, nodes.replicas, list)
 			}
 		}
-		r.SetUnheard(run.noReferee.Load())
+		r.SetUnheard(run.noReferee.Load() || run.deaf.Load())
 		if s.record != nil && r.Any() {
 			m.checkRecord(run, s.record.Err())
 		}

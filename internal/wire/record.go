@@ -3,7 +3,6 @@ package wire
 import (
 	_ "embed"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -14,17 +13,14 @@ import (
 var recordScript string
 
 // parseRecord ignores a record that a replica inherited from its former master.
-func parseRecord(fields map[string]string, replID string, c clock) (record trust.Record) {
-	if fields["~replid"] != replID {
+func parseRecord(fields map[string]string, run *run, c clock) (record trust.Record) {
+	if term := run.term.Load(); fields["~replid"] != term.replID && (fields["~run"] != run.runID || !term.unbroken) {
 		return record
 	}
 	record.Sentinels = int(number(fields["~sentinels"]))
 	for addr, value := range fields {
 		standing, since, _ := strings.Cut(value, " ")
-		entry := trust.Entry{Addr: addr, Standing: trust.Standing(standing)}
-		if entry.Standing == trust.Missing {
-			entry.Since = c.fromMillis(min(number(since), c.remote.UnixMilli()))
-		}
+		entry := trust.Entry{Addr: addr, Standing: trust.Standing(standing), Since: c.fromMillis(number(since))}
 		if !strings.HasPrefix(addr, "~") {
 			record.Entries = append(record.Entries, entry)
 		}
@@ -42,12 +38,13 @@ type recording struct {
 func (m *master) record(p pipeline, run *run) (r recording) {
 	var due bool
 	run.view(func(replicas *trust.Replicas) { r.news, due = replicas.News() })
-	if !due || !run.keepsRecord() {
+	if !due || !run.keepsRecord() || run.polled.Load() == nil {
 		return r
 	}
-	args := []any{"eval", recordScript, 1, m.sender.recordKey(), run.replID, r.news.Sentinels}
+	term, clock := run.term.Load(), run.polled.Load()
+	args := []any{"eval", recordScript, 1, m.sender.recordKey(), term.replID, run.runID, term.unbroken, r.news.Sentinels}
 	for _, entry := range r.news.Entries {
-		args = append(args, entry.Addr, string(entry.Standing), time.Since(entry.Since).Milliseconds())
+		args = append(args, entry.Addr, string(entry.Standing), clock.toMillis(entry.Since))
 	}
 	r.cmd = p.do(args...)
 	return r
@@ -57,7 +54,7 @@ func (m *master) recorded(run *run, r recording) {
 	switch {
 	case r.cmd == nil:
 	case r.cmd.Val() == int64(1):
-		run.view(func(replicas *trust.Replicas) { replicas.Recorded(time.Now(), r.news) })
+		run.view(func(replicas *trust.Replicas) { replicas.Recorded(r.news) })
 	default:
 		m.checkRecord(run, r.cmd.Err())
 	}

@@ -13,17 +13,20 @@ import (
 	"github.com/guard/guard/internal/wake"
 )
 
-// run is one server process under one replication id. A server that does not
-// answer INFO has neither id.
+// run is one server process, for as long as it stays a master or a replica. A
+// server that does not answer INFO has no ids.
 type run struct {
-	runID, replID   string
+	runID           string
+	master          bool
 	standalone      bool      // it says that it is one whole server
 	inCluster       bool      // it says that it is a cluster's node
 	inheritsScripts bool      // Redis 6 passes scripts on to replicas and snapshots
 	restarted       time.Time // when a run last started here in place of an earlier one
 	shas            sync.Map  // *Script → SHA for this run
 
-	polled     atomic.Pointer[time.Time]
+	term       atomic.Pointer[term]
+	polled     atomic.Pointer[clock] // as of the last poll
+	deaf       atomic.Bool           // the Sentinels' hellos were refused
 	confirming atomic.Bool
 	probing    atomic.Bool
 
@@ -42,11 +45,13 @@ func (r *run) view(f func(*trust.Replicas)) {
 
 // keepsRecord is false on a cluster, whose nodes know their replicas, and
 // where a record could not be told from a former master's.
-func (r *run) keepsRecord() bool { return r.replID != "" && !r.inCluster && !r.noRecord.Load() }
+func (r *run) keepsRecord() bool {
+	return r.term.Load().replID != "" && !r.inCluster && !r.noRecord.Load()
+}
 
 func (r *run) polledWithin(d time.Duration) bool {
 	at := r.polled.Load()
-	return at != nil && time.Since(*at) < d && time.Since(at.Round(0)) < d
+	return at != nil && time.Since(at.local) < d && time.Since(at.local.Round(0)) < d
 }
 
 // history follows the servers that have answered at one address.
@@ -61,15 +66,18 @@ type history struct {
 // meet returns the run that a full INFO describes, and the one that it has
 // restarted from if that is news. The caller holds h.mu.
 func (h *history) meet(now time.Time, info info, config trust.Config) (r, restartedFrom *run) {
-	runID, replID := info.text("run_id"), info.text("master_replid")
-	if r = h.runs[runID+replID]; r != nil {
+	runID, term := info.text("run_id"), info.term()
+	// A master takes a new id when its first replica comes, and long after its last has gone.
+	if r = h.runs[runID]; r != nil && (r.term.Load().replID == term.replID || term.unbroken && r.master) {
+		r.term.Store(term)
 		return r, nil
 	}
 	r = &run{
-		runID: runID, replID: replID, replicas: trust.NewReplicas(config),
+		runID: runID, master: info.text("role") != "slave", replicas: trust.NewReplicas(config),
 		standalone: info.text("cluster_enabled") == "0", inCluster: info.text("cluster_enabled") == "1",
 		inheritsScripts: strings.HasPrefix(info.text("redis_version"), "6."),
 	}
+	r.term.Store(term)
 	if before := h.current.Load(); before != nil {
 		r.restarted = before.restarted // a replica has forgotten whatever its master did
 		if h.lastRun != "" && runID != "" && runID != h.lastRun && !info.wasReplica() {
@@ -81,6 +89,6 @@ func (h *history) meet(now time.Time, info info, config trust.Config) (r, restar
 		h.runs = map[string]*run{}
 	}
 	maps.DeleteFunc(h.runs, func(_ string, old *run) bool { return !old.polledWithin(timing.FormerMaster) })
-	h.runs[runID+replID] = r
+	h.runs[runID] = r
 	return r, restartedFrom
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
+	"github.com/guard/guard/internal/wake"
 )
 
 // Script is a Lua program. "$RUN" in it becomes a short id of the server's run.
@@ -20,12 +22,19 @@ type Script struct {
 	Source string
 }
 
+// Small is the most bytes that take no time to speak of.
+const Small = 32 << 10
+
 // Call is one run of a script.
 type Call struct {
 	Script *Script
 	Keys   int      // how many of Args are keys; the first one routes the call
 	Args   []string // keys, then arguments
 	Ack    Ack
+
+	// Bytes is about how much data the call moves. One above Small goes by
+	// itself, so that no renewal waits for it, and gets more time.
+	Bytes int
 
 	// Express, if set, is a script that can stand in for many calls of one key
 	// each. It takes their keys and then their arguments, and replies for each
@@ -83,12 +92,13 @@ type Sender struct {
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
 	answered atomic.Bool
+	probes   wake.Tally
 
 	single  *master  // nil on a cluster
 	cluster *cluster // nil otherwise
 
-	// Bells starts, when first called, a subscription to other libraries' channels.
-	Bells func() *notify.Bells
+	// Announcements starts, when first called, a subscription to other libraries' channels.
+	Announcements func() *notify.Announcements
 
 	mu      sync.Mutex // orders running.Go before running.Wait
 	running sync.WaitGroup
@@ -112,12 +122,12 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		}
 		s.single = newMaster(s, rdb, &history{})
 	}
-	s.Bells = sync.OnceValue(func() *notify.Bells {
-		bells := notify.NewBells(rdb, func(err error) {
+	s.Announcements = sync.OnceValue(func() *notify.Announcements {
+		announcements := notify.NewAnnouncements(rdb, func(err error) {
 			s.Events.Warn("Redis refuses Redisson's channels, so its releases are found only by polling", err)
 		})
-		s.spawn(func() { bells.Run(s.ctx) })
-		return bells
+		s.spawn(func() { announcements.Run(s.ctx) })
+		return announcements
 	})
 	return s, nil
 }
@@ -142,6 +152,10 @@ func (s *Sender) Closed() bool { return s.ctx.Err() != nil }
 // Close fails later calls and waits for the Sender's goroutines. One that is
 // inside a hung Redis call ends with the Redis client's own timeout.
 func (s *Sender) Close() {
+	select { // where Clients are short-lived, nobody else would see that a replica is back
+	case <-s.probes.Idle():
+	case <-time.After(timing.FirstTry):
+	}
 	s.mu.Lock()
 	s.cancel()
 	s.mu.Unlock()

@@ -1,8 +1,10 @@
 -- Reads a Value's data or a Flight's result.
 --
 -- KEYS  the record
+-- ARGV  the most bytes of data to send
 -- Reply {'found', 'none' or 'conflict', writer, data, 1 if data is an error's
---       message, the run's end and the time now in microseconds, 1 if it is still kept}
+--       message, the run's end and the time now in microseconds, 1 if it is still
+--       kept}, or the size alone if the data is larger
 
 local record, time = KEYS[1], redis.call('time')
 local micros = time[1] * 1000000 + time[2]
@@ -13,5 +15,6 @@ end
 -- Changes nothing, but a demoted master refuses it, and the client then reconnects.
 redis.call('hdel', record, '~none')
 local writer, data, failed, at, kept = unpack(redis.call('hmget', record, 'writer', 'data', 'failed', 'at', 'kept'))
+if data and #data > tonumber(ARGV[1]) then return #data end
 return {kind == 'none' and 'none' or 'found', writer or '', data or '', tonumber(failed or 0),
   tonumber(at or 0), micros, tonumber(kept or 0) > micros and 1 or 0}

@@ -1,29 +1,30 @@
 -- Adds to the record of a master's replicas.
 --
 -- KEYS  the record
--- ARGV  the master's replication id; how many Sentinels must vouch for it; then
---       for each replica its address, its standing, and for how many ms it has been missing
+-- ARGV  the master's replication id; its run id; 1 if it has been master for all
+--       that run; how many Sentinels must vouch for it; then for each replica
+--       its address, its standing, and since when, in ms
 -- Reply 1, or 0 if this is another master
 
-local key, id = KEYS[1], ARGV[1]
+local key, id, run = KEYS[1], ARGV[1], ARGV[2]
 if not string.find(redis.call('info', 'replication'), 'master_replid:' .. id, 1, true) then return 0 end
-local known, sentinels = unpack(redis.call('hmget', key, '~replid', '~sentinels'))
-if not known and redis.call('exists', key) == 1 then return redis.error_reply('WRONGTYPE the key is no record of replicas') end
+local knownID, knownRun, sentinels = unpack(redis.call('hmget', key, '~replid', '~run', '~sentinels'))
+if not knownID and redis.call('exists', key) == 1 then return redis.error_reply('WRONGTYPE the key is no record of replicas') end
 
 redis.call('hdel', key, '~none') -- after which HSET works over maxmemory
-if known ~= id then
+if knownID ~= id and not (knownRun == run and ARGV[3] == '1') then
   redis.call('del', key)
   sentinels = 0
 end
-redis.call('hset', key, '~replid', id, '~sentinels', math.max(tonumber(sentinels), tonumber(ARGV[2])))
+redis.call('hset', key, '~replid', id, '~run', run, '~sentinels', math.max(tonumber(sentinels) or 0, tonumber(ARGV[4])))
 
-local time = redis.call('time')
-for i = 3, #ARGV, 3 do
-  local addr, standing = ARGV[i], ARGV[i + 1]
-  if standing == 'missing' then
-    standing = string.format('missing %d', time[1] * 1000 + math.floor(time[2] / 1000) - ARGV[i + 2])
+for i = 5, #ARGV, 3 do
+  local addr, standing, since = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2])
+  local known = tonumber(string.match(redis.call('hget', key, addr) or '', '%d+$'))
+  -- Only a confirmation may stop a replica from counting, and not one from
+  -- before the replica last came or went.
+  if not known or standing ~= 'seen' and (standing ~= 'dropped' or since >= known) then
+    redis.call('hset', key, addr, string.format('%s %d', standing, math.max(since, known or 0)))
   end
-  -- Only a confirmation, which writes 'dropped', may stop a replica from counting.
-  if standing ~= 'seen' or not redis.call('hget', key, addr) then redis.call('hset', key, addr, standing) end
 end
 return 1

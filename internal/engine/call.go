@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/guard/guard/internal/script"
+)
+
+// Forever is the MaxWait of a call that waits until its context ends.
+const Forever = -1
+
+// Request is one call's validated demand on a lock.
+type Request struct {
+	script.Spec
+	Name, Key string
+	Announce  string       // a channel that another library shares
+	Owner     script.Owner // zero unless the caller named one
+
+	MaxWait, MaxHold, MinHold time.Duration
+
+	Backoff      func() backoff.BackOff
+	BackoffStops bool // it may, so it matters even to a caller with nothing to retry
+
+	Reentrant   bool // false where a second hold would load or run a second time
+	Reading     bool // borrowers of the same hold enter together
+	PassesGrant bool // its grant may serve the next callers in the Client's line
+	Dismissable bool // Redis ends its ticket when the wait has another answer
+	Leased      bool // its hold has no callback, so a loss ends the call
+}
+
+// Call is a Request under way. Only its own goroutine uses it.
+type Call struct {
+	Request
+	Began time.Time
+
+	// OnObstacle, if not nil, is told of everything that the call's waits meet.
+	OnObstacle func(obstacle error)
+
+	engine *Engine
+	pace   pace
+}
+
+// NewCall starts the clock of a request.
+func (e *Engine) NewCall(r Request) *Call { return &Call{Request: r, Began: time.Now(), engine: e} }
+
+// With calls fn inside the lock, and releases it however fn ends.
+func (c *Call) With(ctx context.Context, fn func(context.Context) error) (result, failure error) {
+	h, err := c.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if loss := h.Release(); failure == nil {
+			failure = c.Lost(loss)
+		}
+	}()
+	return h.Run(ctx, fn)
+}
+
+// Lease returns a hold that has been entered, and that the caller must release.
+func (c *Call) Lease(ctx context.Context) (lease *Hold, err error) {
+	c.Leased = true
+	h, err := c.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer h.endUnless(&lease)
+	if err := h.enter(context.WithoutCancel(ctx)); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Acquire returns a hold, which the caller must release, or nil if the call was dismissed.
+func (c *Call) Acquire(ctx context.Context) (acquired *Hold, err error) {
+	h, err := c.acquire(ctx)
+	if h != nil {
+		defer h.endUnless(&acquired)
+	}
+	c.Observe(ctx, Event{Type: Waited, Err: err})
+	return h, err
+}
+
+func (c *Call) acquire(ctx context.Context) (h *Hold, err error) {
+	if !c.engine.beginWait() {
+		return nil, c.Refuse(ErrClosed, nil)
+	}
+	defer func() { c.engine.endWait(h != nil) }()
+	for h == nil && err == nil { // again only if a lender has returned meanwhile
+		outer, borrowed, inside := c.enclosing(ctx)
+		if !inside {
+			return c.queue(ctx)
+		}
+		h, err = c.reenter(ctx, outer, borrowed)
+	}
+	return h, err
+}
+
+func (c *Call) ticketRequest() script.Request {
+	return script.Request{Spec: c.Spec, Key: c.Key, Owner: c.Owner, Announce: c.Announce}
+}

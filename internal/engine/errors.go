@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/wire"
+)
+
+// The kinds of Error. Package guard exports and explains them.
+var (
+	ErrBusy        = errors.New("busy")
+	ErrUnavailable = errors.New("Redis unavailable")
+	ErrDenied      = errors.New("denied by Redis")
+	ErrConflict    = errors.New("name in conflict")
+	ErrDeadlock    = errors.New("deadlock")
+	ErrInvalid     = errors.New("invalid argument")
+	ErrClosed      = errors.New("client closed")
+	ErrLost        = errors.New("lock lost")
+	ErrUnknown     = errors.New("outcome unknown")
+)
+
+// Error is why a call failed. Package guard turns it into its own.
+type Error struct {
+	Name        string
+	Kind, Cause error
+	Ran         bool
+}
+
+func (e *Error) Error() string { return fmt.Sprint(e.Kind, ": ", e.Cause) }
+
+// Refuse returns the error of a call whose callback has not run.
+func (r *Request) Refuse(kind, cause error) error {
+	return &Error{Name: r.Name, Kind: kind, Cause: cause}
+}
+
+// Lost returns the error of a call whose hold ended early, or nil if loss is.
+func (r *Request) Lost(loss error) error {
+	if loss == nil {
+		return nil
+	}
+	return &Error{Name: r.Name, Kind: ErrLost, Cause: loss, Ran: true}
+}
+
+// GiveUp returns the error of a wait that ended for the given reason, if any,
+// while the obstacle was in its way.
+func (r *Request) GiveUp(reason, obstacle error) error {
+	switch {
+	case errors.Is(reason, ErrClosed):
+		return r.Refuse(ErrClosed, nil)
+	case obstacle == nil: // only a context can end before the first try
+		return r.Refuse(reason, nil)
+	case errors.Is(obstacle, line.ErrHeld):
+		return r.Refuse(ErrBusy, reason)
+	}
+	cause := cmp.Or(reason, obstacle)
+	if reason != nil {
+		cause = fmt.Errorf("%w: %w", reason, obstacle)
+	}
+	switch {
+	case wire.Denied(obstacle):
+		return r.Refuse(ErrDenied, cause)
+	case errors.Is(obstacle, redis.ErrClosed):
+		return r.Refuse(ErrClosed, cause)
+	case wire.WrongType(obstacle):
+		return r.Refuse(ErrConflict, cause)
+	case errors.Is(obstacle, wire.ErrUnsuitable):
+		return r.Refuse(ErrInvalid, cause)
+	}
+	return r.Refuse(ErrUnavailable, cause)
+}

@@ -1,0 +1,215 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/wake"
+)
+
+// queued is the Attempt to get a new hold: first in the Client's line, and as
+// its head in Redis's queue.
+type queued struct {
+	*Call
+	waiter    *line.Waiter
+	skipsLine bool
+	hold      *Hold
+
+	claim       store.Claim
+	placeholder store.Claim // inherited but unsuitable; keeps the place until claim has one
+	obstacle    error
+	shutOut     bool // a lost callback on this Client is in the way
+
+	// Between a claim that was refused and the next.
+	resting   bool
+	restUntil time.Time
+	announced *notify.Interest // in another library's release
+}
+
+// queue waits for the lock as a new owner, or as a named one.
+func (c *Call) queue(ctx context.Context) (*Hold, error) {
+	q := &queued{Call: c, skipsLine: c.Owner.ID != "" || c.MaxWait == 0}
+	q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, q.skipsLine)
+	defer q.leave()
+	err := c.Wait(ctx, q, q.waiter.Wake, nil)
+	return q.hold, err
+}
+
+func (q *queued) Obstacle() error {
+	if q.skipsLine {
+		return q.obstacle
+	}
+	return q.waiter.Obstacle(false)
+}
+
+func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
+	leads, left, passed := q.waiter.Look()
+	if !leads {
+		curious := q.BackoffStops || q.MaxWait > 0 || q.OnObstacle != nil
+		return Progress{Passive: true, Refused: q.waiter.Obstacle(curious) != nil}, nil
+	}
+	if left != nil {
+		q.inherit(left)
+	}
+	if passed != nil && q.enter(passed) {
+		return Progress{Done: true}, nil
+	}
+	if q.claim == nil {
+		return q.open(now, retry), nil
+	}
+
+	status := q.claim.Status()
+	if status.State != lease.Asking {
+		q.dropPlaceholder()
+	}
+	switch status.State {
+	case lease.Granted:
+		return q.onGranted(now, status), nil
+	case lease.Ended:
+		return q.onEnded(now, status)
+	default:
+		return q.onWaiting(now, retry, status), nil
+	}
+}
+
+func (q *queued) inherit(claim store.Claim) {
+	if claim.Request().Spec == q.Spec {
+		q.claim = claim
+		claim.Watch(q.waiter.Wake)
+	} else {
+		q.placeholder = claim
+	}
+}
+
+// open asks for a new claim, once it is time to.
+func (q *queued) open(now time.Time, retry bool) Progress {
+	if (q.shutOut || q.MaxWait == 0) && !q.waiter.Fits() {
+		q.shutOut = true
+		q.dropPlaceholder()
+		return q.refused(now, line.ErrHeld, time.Time{})
+	}
+	if heard := q.announced.Heard(); q.resting && !heard && !retry && !due(&q.restUntil, now) {
+		return q.refused(now, q.obstacle, q.restUntil)
+	}
+	q.resting, q.shutOut = false, false
+	request := q.ticketRequest()
+	request.Try, request.Contended = q.MaxWait == 0, q.waiter.Contended
+	if q.placeholder != nil {
+		request.Beside = q.placeholder.Request().Owner.ID
+	}
+	q.claim = q.engine.store.Open(request, q.waiter.Wake)
+	return Progress{}
+}
+
+func (q *queued) onWaiting(now time.Time, retry bool, status lease.Status) Progress {
+	if retry || due(&status.Due, now) {
+		q.claim.Check()
+		status = q.claim.Status()
+	}
+	if status.Pending && (status.State == lease.Asking || q.obstacle != nil) {
+		return Progress{}
+	}
+	return q.refused(now, cmp.Or(status.Err, line.ErrHeld), status.Due)
+}
+
+func (q *queued) onGranted(now time.Time, status lease.Status) Progress {
+	claim := q.claim
+	q.claim = nil
+	if r := claim.Request(); !r.Try && q.Limit > 1 {
+		q.waiter.OpenBehind(status.Answer.Used, func(spec script.Spec) store.Claim {
+			return q.engine.store.Open(script.Request{Spec: spec, Key: r.Key, Try: true, Beside: r.Owner.ID}, nil)
+		})
+	}
+	if q.enter(&line.Grant{Claim: claim, Token: status.Answer.Token}) {
+		return Progress{Done: true}
+	}
+	q.waiter.WithdrawBehind()
+	return q.open(now, false)
+}
+
+// enter turns a grant into a hold. It gives the grant back if the lease has run
+// out, or if keeping it would make other processes wait for a lost callback here.
+func (q *queued) enter(grant *line.Grant) bool {
+	h := &Hold{Call: q.Call, grant: *grant, capacity: q.Weight}
+	h.mu.Lock() // a loss may be reported at once
+	defer h.mu.Unlock()
+	h.holding = q.waiter.Enter(&h.grant)
+	if h.holding != nil && grant.Claim.Hold((*holder)(h)) {
+		q.hold = h
+		return true
+	}
+	if q.shutOut = h.holding == nil; !q.shutOut {
+		h.holding.Leave(nil)
+	}
+	grant.Claim.Withdraw(grant.Token)
+	return false
+}
+
+func (q *queued) onEnded(now time.Time, status lease.Status) (Progress, error) {
+	openedForIt := q.claim.Request().Try && q.MaxWait != 0
+	q.claim.Withdraw(0)
+	q.claim = nil
+	q.waiter.WithdrawBehind()
+
+	switch status.Answer.Status {
+	case script.Conflict:
+		return Progress{}, q.Refuse(ErrConflict, fmt.Errorf("the key %.200q is not a %s", q.Key, q.Kind))
+	case script.Deadlock:
+		return Progress{}, q.Refuse(ErrDeadlock, errHoldsLess)
+	case script.Gone:
+		if q.Dismissable {
+			return Progress{Done: true}, nil
+		}
+		return q.open(now, true), nil
+	case script.Busy, script.Foreign:
+		if openedForIt || status.Answer.Due == 0 {
+			return q.open(now, true), nil
+		}
+		if q.Announce != "" && q.announced == nil && q.MaxWait != 0 {
+			q.announced = q.engine.store.Listen(q.Announce, q.waiter.Wake)
+		}
+		wake.Signal(q.waiter.Wake) // a release may have been announced while the request was out
+		q.resting, q.restUntil = true, status.Due
+		return q.refused(now, line.ErrHeld, status.Due), nil
+	default: // accepted, but too late, or by a master that cannot be believed
+		q.resting, q.restUntil = true, time.Time{}
+		return q.refused(now, status.Err, time.Time{}), nil
+	}
+}
+
+// refused reports an obstacle to those behind, and warns of a likely deadlock.
+func (q *queued) refused(now time.Time, obstacle error, wakeAt time.Time) Progress {
+	q.obstacle = obstacle
+	q.waiter.Report(obstacle)
+	if warnAt := q.Began.Add(q.TTL); now.Before(warnAt) {
+		wakeAt = wake.Sooner(wakeAt, warnAt)
+	} else if q.waiter.ShouldWarn() {
+		q.engine.config.Warn("a call has waited a whole TTL behind a holder in this process; "+
+			"if that holder is waiting for the call, pass it a context from guard.Share", slog.String("name", q.Name))
+	}
+	return Progress{Refused: true, WakeAt: wakeAt}
+}
+
+func (q *queued) dropPlaceholder() {
+	if q.placeholder != nil {
+		q.placeholder.Withdraw(0)
+		q.placeholder = nil
+	}
+}
+
+func (q *queued) leave() {
+	q.announced.Close()
+	if q.claim == nil {
+		q.claim, q.placeholder = q.placeholder, nil
+	}
+	q.dropPlaceholder()
+	q.waiter.Leave(q.claim)
+}

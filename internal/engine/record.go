@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wire"
+)
+
+// asking is the Attempt to get a script's reply.
+type asking struct {
+	op    *store.Op
+	under *Hold // if not nil, the attempt ends with it
+}
+
+func (a *asking) Advance(now time.Time, retry bool) (Progress, error) {
+	if retry {
+		a.op.Retry()
+	}
+	switch status := a.op.Status(); {
+	case status.Err == nil || a.under != nil && a.under.Loss() != nil:
+		return Progress{Done: true}, nil
+	case now.Before(status.Pending):
+		return Progress{WakeAt: status.Pending}, nil
+	}
+	return Progress{Refused: true}, nil
+}
+
+func (a *asking) Obstacle() error {
+	if status := a.op.Status(); !time.Now().Before(status.Pending) {
+		return status.Err
+	}
+	return nil
+}
+
+// Ask runs a script that is safe to repeat, riding out an outage as any wait does.
+func (c *Call) Ask(ctx context.Context, call wire.Call) (reply any, err error) {
+	if !c.engine.beginWait() {
+		return nil, c.Refuse(ErrClosed, nil)
+	}
+	defer c.engine.endWait(false)
+	if err := ctx.Err(); err != nil {
+		return nil, c.GiveUp(err, c.pace.obstacle)
+	}
+	a := &asking{op: c.engine.store.Start(call, c.TTL)}
+	if err := c.Wait(ctx, a, a.op.Wake, nil); err != nil {
+		return nil, err
+	}
+	return a.op.Status().Reply, nil
+}
+
+// Fetch reads a Value's data or a Flight's result. A large one takes a second
+// request, so that its slowness is not taken for a fault.
+func (c *Call) Fetch(ctx context.Context, key string, durable bool) (script.Record, error) {
+	for bytes := wire.Small; ; {
+		reply, err := c.Ask(ctx, script.Fetch(key, bytes, durable))
+		if err != nil {
+			return script.Record{}, err
+		}
+		if size, tooLarge := script.TooLarge(reply); tooLarge {
+			bytes = size + size/4 // it may be growing
+			continue
+		}
+		record, err := script.ParseRecord(reply)
+		if err != nil {
+			return record, c.Refuse(ErrConflict, fmt.Errorf("%.200q: %w", key, err))
+		}
+		return record, nil
+	}
+}
+
+// AcquireAndRead is Acquire and then read. It returns no hold if the call was
+// dismissed, or if the lock was lost during the read.
+func (c *Call) AcquireAndRead(ctx context.Context, read func() error) (held *Hold, err error) {
+	h, err := c.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if h != nil {
+		defer h.endUnless(&held)
+	}
+	if err := read(); err != nil || h == nil || h.Loss() != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Update commits the write that change makes of the record at key, under the lock.
+func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (wire.Call, error)) (err error) {
+	var h *Hold
+	var loaded script.Record
+	for h == nil {
+		h, err = c.AcquireAndRead(ctx, func() (err error) {
+			loaded, err = c.Fetch(ctx, key, false) // the replicas have the grant, and so all before it
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	defer func() { _ = h.Release() }() // the write has the last word on whether the hold stood
+	write, err := change(h, loaded)
+	if err != nil {
+		return err
+	}
+	inDoubt, failure := h.Commit(write)
+	if inDoubt {
+		return &Error{Name: c.Name, Kind: ErrUnknown, Cause: failure, Ran: true}
+	}
+	return c.Lost(failure)
+}
+
+// Commit runs a script that writes a record only if the hold stands. Neither
+// ctx nor Close stops it: it tries while the hold lasts, for about a TTL at most.
+// On failure, inDoubt says that the record may have been written all the same.
+func (h *Hold) Commit(call wire.Call) (inDoubt bool, failure error) {
+	if loss := h.Loss(); loss != nil {
+		return false, loss
+	}
+	w := wait{Call: h.engine.NewCall(Request{
+		MaxWait: max(h.TTL, h.TTL+timing.Transfer(call.Bytes)), // unless that overflows
+		Backoff: func() backoff.BackOff { return backoff.NewConstantBackOff(timing.CommitAgain(h.TTL)) },
+	})}
+	a := &asking{op: h.engine.store.Start(call, h.TTL), under: h}
+	_ = w.run(context.Background(), a, a.op.Wake, h.whenLost()) // the status says more
+
+	switch status := a.op.Status(); {
+	case script.Done(status.Reply):
+		return false, nil
+	case status.Err == nil:
+		return status.InDoubt, lease.ErrGone
+	default:
+		return status.InDoubt, cmp.Or(h.Loss(), status.Err)
+	}
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+)
+
+// Holds is several locks, held together.
+type Holds []*Hold
+
+// WithAll calls fn inside all the calls' locks. They must be in one order that
+// every caller uses, so that they cannot deadlock.
+func WithAll(ctx context.Context, calls []*Call, fn func(context.Context) error) (result, failure error) {
+	holds, err := acquireAll(ctx, calls)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { failure = cmp.Or(failure, holds.Release()) }()
+	return holds.run(ctx, 0, fn)
+}
+
+func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
+	var holds Holds
+	defer func() {
+		if failure, _ := errors.AsType[*Error](err); failure != nil && errors.Is(failure.Kind, ErrBusy) && ctx.Err() == nil {
+			_ = holds.Release() // so that the caller finds them free, on any Client
+		} else if all == nil {
+			holds.abandon()
+		}
+	}()
+	for len(holds) < len(calls) {
+		h, err := calls[len(holds)].Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// An earlier lock may have been lost during a wait. Taking it again
+		// while holding a later one would break the order.
+		if holds = append(holds, h); len(holds) == len(calls) && holds.lost() != nil {
+			holds.abandon()
+			holds = nil
+		}
+	}
+	return holds, nil
+}
+
+// run nests the holds, so that the innermost context has all their tokens and
+// ends with any of them.
+func (hs Holds) run(ctx context.Context, entered int, fn func(context.Context) error) (result, refusal error) {
+	if entered == len(hs) {
+		if h := hs.lost(); h != nil { // while an observer saw a later one in
+			return nil, h.Refuse(ErrLost, h.Loss())
+		}
+		return fn(ctx), nil
+	}
+	var inner error
+	result, refusal = hs[entered].Run(ctx, func(ctx context.Context) (result error) {
+		result, inner = hs.run(ctx, entered+1, fn)
+		return result
+	})
+	return result, cmp.Or(refusal, inner)
+}
+
+func (hs Holds) lost() *Hold {
+	if i := slices.IndexFunc(hs, func(h *Hold) bool { return h.Loss() != nil }); i >= 0 {
+		return hs[i]
+	}
+	return nil
+}
+
+// Release ends the holds, and returns the error of the first that had been lost.
+func (hs Holds) Release() error { return hs.end(true) }
+
+func (hs Holds) abandon() { _ = hs.end(false) }
+
+func (hs Holds) end(awaited bool) (failure error) {
+	endings := make([]ending, len(hs))
+	for i, h := range hs {
+		endings[i] = h.end(awaited)
+	}
+	for _, e := range endings {
+		failure = cmp.Or(failure, e.hold.Lost(e.wait()))
+	}
+	return failure
+}

@@ -1,0 +1,222 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
+	"github.com/guard/guard/internal/wake"
+	"github.com/guard/guard/internal/wire"
+)
+
+var (
+	errMaxWait        = errors.New("the wait ran out")
+	errBackoffStopped = errors.New("the backoff policy stopped the wait")
+)
+
+// Attempt is anything that a call waits for.
+type Attempt interface {
+	// Advance does all that can be done now. With retry, it is time for another try.
+	Advance(now time.Time, retry bool) (Progress, error)
+
+	// Obstacle returns what was last in the way: line.ErrHeld, trouble with
+	// Redis, or nil if nothing has been yet.
+	Obstacle() error
+}
+
+// Progress is where an Attempt stands.
+type Progress struct {
+	Done    bool
+	Refused bool      // its latest try has met the Obstacle
+	Passive bool      // another call tries for it
+	WakeAt  time.Time // when to Advance, if nothing signals before
+}
+
+// pace is what carries over between the attempts of one call.
+type pace struct {
+	policy   backoff.BackOff // made when first needed
+	obstacle error
+	tried    bool
+	satOut   time.Time // the end of the last brief pause
+}
+
+// wait is one run of Wait.
+type wait struct {
+	*Call
+	closing <-chan struct{}
+
+	tryBegan time.Time
+	answered bool // a try has been refused by more than silence
+	stopped  bool // there will be no further try
+
+	retryAt, recheckAt time.Time
+	pause              *trust.Pause
+	timer              *time.Timer
+}
+
+// Wait advances an attempt until it is done, and sleeps in between until a signal,
+// or until other is closed. It is the only place that applies ctx, MaxWait,
+// Backoff and Close.
+func (c *Call) Wait(ctx context.Context, a Attempt, signal, other <-chan struct{}) error {
+	w := wait{Call: c, closing: c.engine.closing}
+	return w.run(ctx, a, signal, other)
+}
+
+func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}) error {
+	if err := ctx.Err(); err != nil {
+		return w.GiveUp(err, w.pace.obstacle)
+	}
+	now := time.Now()
+	w.tryBegan, w.stopped = now, w.MaxWait == 0
+	if w.MaxWait > 0 && w.pace.tried { // or a chain of attempts could go on for ever
+		w.tryBegan = wake.Sooner(now, wake.Later(w.Began.Add(w.MaxWait), w.pace.satOut).Add(timing.FirstTry))
+	}
+	w.pace.tried = true
+	for retry := false; ; {
+		progress, err := a.Advance(now, retry)
+		if err != nil {
+			return err
+		}
+		if progress.Done {
+			w.onDone(progress, a)
+			return nil
+		}
+		if progress.Refused {
+			if err := w.onRefusal(now, a.Obstacle(), progress.Passive); err != nil {
+				return err
+			}
+		}
+
+		w.sleep(ctx, progress.WakeAt, signal, other)
+		if now = time.Now(); wake.Closed(other) {
+			other = nil
+		}
+		if w.over(ctx, now) != nil {
+			w.note(a.Obstacle()) // a passive caller may have slept through it
+			if reason := w.over(ctx, now); reason != nil {
+				return w.GiveUp(reason, cmp.Or(w.pace.obstacle, lease.ErrNoAnswer))
+			}
+		}
+		retry = due(&w.retryAt, now) || due(&w.recheckAt, now)
+	}
+}
+
+// onDone forgets trouble that is over. That others held the lock stays true.
+func (w *wait) onDone(progress Progress, a Attempt) {
+	if progress.Refused { // what it waited for has ended, but not for its sake
+		w.note(a.Obstacle())
+	} else if !errors.Is(w.pace.obstacle, line.ErrHeld) {
+		w.pace.obstacle = nil
+	}
+}
+
+// note takes in an obstacle, and reports whether it is a pause to sit out.
+func (w *wait) note(obstacle error) (brief bool) {
+	if obstacle == nil {
+		return false
+	}
+	if w.pace.obstacle = obstacle; w.OnObstacle != nil {
+		w.OnObstacle(obstacle)
+	}
+	pause, paused := errors.AsType[*trust.Pause](obstacle)
+	if paused && pause != w.pause {
+		if w.pause, w.recheckAt = pause, pause.Recheck; pause.Brief {
+			w.tryBegan, w.pace.satOut, w.answered = pause.Recheck, pause.Recheck, false
+		}
+	}
+	return paused && pause.Brief
+}
+
+// onRefusal plans the next try, or ends a call that gets none.
+func (w *wait) onRefusal(now time.Time, obstacle error, passive bool) error {
+	if w.note(obstacle) {
+		return nil
+	}
+	if !passive && wire.Final(obstacle) {
+		return w.GiveUp(nil, obstacle)
+	}
+	if !w.stopped && w.retryAt.IsZero() && (!passive || w.BackoffStops) {
+		if w.pace.policy == nil {
+			if w.pace.policy = w.Backoff(); w.pace.policy == nil {
+				return w.Refuse(ErrInvalid, errors.New("Backoff's function returned nil"))
+			}
+			w.pace.policy.Reset()
+		}
+		if pause := w.pace.policy.NextBackOff(); pause == backoff.Stop {
+			w.stopped = true
+		} else {
+			w.retryAt = now.Add(max(pause, time.Millisecond))
+		}
+	}
+	if errors.Is(obstacle, lease.ErrNoAnswer) {
+		return nil // the try is still out
+	}
+	if w.answered = true; !w.stopped {
+		return nil
+	}
+	if w.MaxWait == 0 {
+		return w.GiveUp(nil, obstacle)
+	}
+	return w.GiveUp(errBackoffStopped, obstacle)
+}
+
+// deadline returns when the wait ends, or the zero time.
+func (w *wait) deadline() (at time.Time) {
+	if w.stopped || w.MaxWait == Forever && !w.engine.store.Answered() {
+		at = w.tryBegan.Add(timing.OnlyTry)
+	}
+	switch {
+	case w.MaxWait <= 0:
+		return at
+	case w.answered:
+		return wake.Sooner(at, w.Began.Add(w.MaxWait))
+	}
+	return wake.Sooner(at, wake.Later(w.Began.Add(w.MaxWait), w.tryBegan.Add(timing.FirstTry)))
+}
+
+// over returns why the wait has ended, or nil.
+func (w *wait) over(ctx context.Context, now time.Time) error {
+	if wake.Closed(w.closing) {
+		return ErrClosed
+	}
+	if deadline := w.deadline(); ctx.Err() == nil && !deadline.IsZero() && !now.Before(deadline) {
+		return errMaxWait
+	}
+	return ctx.Err()
+}
+
+func (w *wait) sleep(ctx context.Context, until time.Time, signal, other <-chan struct{}) {
+	var alarm <-chan time.Time
+	if until = wake.Sooner(wake.Sooner(until, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt)); !until.IsZero() {
+		if w.timer == nil {
+			w.timer = time.NewTimer(time.Until(until))
+		} else {
+			w.timer.Reset(time.Until(until))
+		}
+		defer w.timer.Stop()
+		alarm = w.timer.C
+	}
+	select {
+	case <-signal:
+	case <-other:
+	case <-alarm:
+	case <-ctx.Done():
+	case <-w.closing:
+	}
+}
+
+// due reports, once, that a planned time has come.
+func due(at *time.Time, now time.Time) bool {
+	if at.IsZero() || now.Before(*at) {
+		return false
+	}
+	*at = time.Time{}
+	return true
+}

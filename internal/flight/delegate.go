@@ -1,0 +1,121 @@
+package flight
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/guard/guard/internal/engine"
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
+)
+
+const maxErrorText = 64 << 10
+
+// ResultKey returns where the result of a Flight's lock is stored.
+func ResultKey(lockKey string) string { return script.RecordKey(lockKey, "result") }
+
+// delegate is the first caller of a group.
+type delegate struct {
+	call    *engine.Call
+	group   *group
+	keepFor time.Duration
+	job     Job
+}
+
+// run gets a result for the group: a kept one, that of a run that ends
+// meanwhile, or that of its own run.
+func (d delegate) run(ctx context.Context) (Result, error) {
+	g := d.group
+	defer close(g.done)
+	defer g.close()
+	d.call.OnObstacle = g.report
+
+	first, err := d.read(ctx)
+	for read := first; err == nil && !g.offer(first, read, d.call.Began); {
+		var h *engine.Hold
+		h, err = d.call.AcquireAndRead(ctx, func() (err error) {
+			read, err = d.read(ctx)
+			return err
+		})
+		switch {
+		case h == nil:
+		case g.offer(first, read, d.call.Began):
+			h.Abandon()
+		default:
+			return d.lead(ctx, h, read)
+		}
+	}
+	return g.result, err
+}
+
+func (d delegate) read(ctx context.Context) (read reading, err error) {
+	read.arrivals, read.sent = d.group.table.arrivals.Load(), time.Now()
+	read.Record, err = d.call.Fetch(ctx, ResultKey(d.call.Key), false)
+	return read, err
+}
+
+// lead runs the job, and delivers its result.
+func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (result Result, err error) {
+	delivering := false
+	defer func() { // also on panic and Goexit
+		if !delivering {
+			_ = h.Release() // a loss is reported below
+		}
+	}()
+	d.group.report(line.ErrHeld)
+	result.Err, err = h.Run(ctx, func(ctx context.Context) (err error) {
+		result.Data, err = d.job(ctx)
+		return err
+	})
+	if err != nil {
+		return result, err
+	}
+	result.Found, result.Own = true, true
+	if loss := h.Loss(); loss != nil || result.Err != nil && hasEnded(h.Context()) {
+		return result, h.Lost(loss) // the group must not inherit it
+	}
+	if result.Failed = result.Err != nil; result.Failed {
+		result.Data = result.Err.Error()
+		result.Data = result.Data[:min(len(result.Data), maxErrorText)]
+	}
+
+	// By then this call has returned, so whoever comes later is late, however
+	// long the delivery takes.
+	result.At = before.Now + (time.Since(h.Entered()) + timing.ReleaseWait).Microseconds()
+	d.group.close()
+	delivering = true
+	if loss := d.deliver(h, result.Record); loss != nil {
+		return result, h.Lost(loss)
+	}
+	d.group.share(Result{Record: result.Record, Err: result.Err})
+	return result, nil
+}
+
+// deliver stores a result and releases the hold, in the background if that is
+// slow. It returns an error only if the hold is known not to have stood.
+func (d delegate) deliver(h *engine.Hold, record script.Record) (loss error) {
+	refusal := make(chan error, 1)
+	go func() {
+		inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.keepFor))
+		_ = h.Release() // the delivery has the last word on whether the hold stood
+		if inDoubt || !errors.Is(failure, lease.ErrGone) {
+			failure = nil // the lease did outlast the run
+		}
+		refusal <- failure
+	}()
+	select {
+	case loss = <-refusal:
+	case <-time.After(timing.ReleaseWait):
+	}
+	return loss
+}
+
+// hasEnded also counts a deadline whose timer has yet to fire, since I/O under
+// that deadline may have failed already.
+func hasEnded(ctx context.Context) bool {
+	deadline, limited := ctx.Deadline()
+	return ctx.Err() != nil || limited && !time.Now().Before(deadline)
+}

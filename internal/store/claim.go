@@ -1,0 +1,43 @@
+// Package store drives leases on one deployment of Redis. Replies, messages and
+// one timer move each, so a ticket costs no goroutine and nothing here waits.
+package store
+
+import (
+	"time"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/script"
+)
+
+// Claim is one request for a lock, from its first try to its release.
+type Claim interface {
+	// Request returns what was asked for, with its id and owner. It is read-only.
+	Request() *script.Request
+
+	Status() lease.Status
+
+	// Check asks again, unless a recent request is still out.
+	Check()
+
+	// Watch moves the signals of a change of Status to wake.
+	Watch(wake chan<- struct{})
+
+	// Hold reports whether the claim is granted and trusted, and if so makes
+	// holder the one to be told of its loss.
+	Hold(holder Holder) bool
+
+	// Release ends the claim, or leaves it held until keepUntil if that is ahead.
+	// Later tokens will exceed lastToken. The channel yields within a second:
+	// lease.ErrGone if the hold turns out to have ended early, and otherwise nil.
+	Release(lastToken int64, keepUntil time.Time) <-chan error
+
+	// Withdraw is Release for a caller who will not wait. Later claims wait for
+	// it instead, if it could have them refused.
+	Withdraw(lastToken int64)
+}
+
+// Holder is told what becomes of a granted claim, on a goroutine of its own.
+type Holder interface {
+	Lost(cause error) // at most once
+	RenewalFailed(cause error)
+}

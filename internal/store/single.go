@@ -1,0 +1,163 @@
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/wake"
+	"github.com/guard/guard/internal/wire"
+)
+
+// AutoGrace makes the grace after a restart the longest TTL used so far.
+const AutoGrace = -1
+
+// Config is fixed for a store's life.
+type Config struct {
+	Prefix       string
+	Replicas     int // or wire.AutoReplicas
+	AckTimeout   time.Duration
+	RestartGrace time.Duration // or AutoGrace
+	Warn         func(message string, cause error)
+}
+
+// Single is the tickets of one Client on one deployment.
+type Single struct {
+	sender  *wire.Sender
+	config  Config
+	id      string
+	process script.Process
+
+	releasing wake.Tally // tickets whose release Redis has yet to confirm
+	closing   atomic.Bool
+
+	mu         sync.Mutex
+	issued     uint64
+	longestTTL time.Duration
+	live       map[string]*ticket // those that messages may concern
+	backlogs   map[string]backlog // by key
+}
+
+// New does no I/O. It fails if locks cannot be safe on rdb.
+func New(rdb redis.UniversalClient, config Config) (*Single, error) {
+	s := &Single{config: config, id: rand.Text()[:16], live: map[string]*ticket{}, backlogs: map[string]backlog{}}
+	channel := config.Prefix + "client:" + s.id
+	host, _ := os.Hostname() // only ever displayed
+	s.process = script.NewProcess(host, os.Getpid(), channel)
+
+	var err error
+	s.sender, err = wire.New(rdb, wire.Config{
+		Channel: channel, Prefix: config.Prefix, Replicas: config.Replicas, AckTimeout: config.AckTimeout,
+		WatchRestarts: config.RestartGrace != 0, Events: events{s},
+	})
+	return s, err
+}
+
+// Open sends a request under a new id, and a new owner unless it has one.
+// Every change of the claim's Status is signalled on wake, which needs a buffer.
+func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
+	t := &ticket{store: s, request: request, lease: lease.New(request.TTL, request.Notice), wake: wake}
+	r, named := &t.request, request.Owner.ID != ""
+
+	s.mu.Lock()
+	s.issued++
+	if r.ID = s.id + "." + strconv.FormatUint(s.issued, 36); !named {
+		r.Owner = script.Owner{ID: r.ID, Field: r.ID}
+	}
+	s.live[r.ID] = t
+	s.longestTTL = max(s.longestTTL, r.TTL)
+	deferred := s.defers(t, named)
+	s.mu.Unlock()
+
+	if !deferred {
+		t.Check()
+	}
+	return t
+}
+
+// forget stops a ticket's messages and, once it is cleared, starts those behind it.
+func (s *Single) forget(t *ticket, cleared bool) {
+	var due []*ticket
+	s.mu.Lock()
+	if delete(s.live, t.request.ID); cleared {
+		due = s.cleared(t)
+	}
+	s.mu.Unlock()
+	for _, next := range due {
+		next.Check()
+	}
+}
+
+var errRestartGrace = errors.New("the master has restarted, and leases that it forgot may still be running")
+
+// barred returns an error until the leases that a restarted master forgot have run out.
+func (s *Single) barred(r *script.Request, restarted time.Time) error {
+	if restarted.IsZero() || r.Reenter != 0 {
+		return nil
+	}
+	grace := s.config.RestartGrace
+	if grace == AutoGrace {
+		s.mu.Lock()
+		grace = s.longestTTL
+		s.mu.Unlock()
+	}
+	if time.Since(restarted) < grace {
+		return errRestartGrace
+	}
+	return nil
+}
+
+// Listen signals wake when another library may have announced a release on channel.
+func (s *Single) Listen(channel string, wake chan<- struct{}) *notify.Interest {
+	return s.sender.Announcements().Listen(channel, wake)
+}
+
+// Answered reports whether Redis has ever answered, even with an error.
+func (s *Single) Answered() bool { return s.sender.Answered() }
+
+// Released returns a channel that is closed once no release is under way.
+func (s *Single) Released() <-chan struct{} { return s.releasing.Idle() }
+
+// GiveUpReleases stops repeating each release once nobody waits for it. Its
+// ticket then expires in Redis.
+func (s *Single) GiveUpReleases() { s.closing.Store(true) }
+
+// Close waits for the store's goroutines.
+func (s *Single) Close() { s.sender.Close() }
+
+type events struct{ *Single }
+
+func (e events) Message(payload string) {
+	id, news, ok := script.ParseMessage(payload)
+	if !ok {
+		return
+	}
+	e.mu.Lock()
+	t := e.live[id]
+	e.mu.Unlock()
+	if t != nil {
+		t.step(lease.Message(news), nil)
+	}
+}
+
+func (e events) Doubt() {
+	e.mu.Lock()
+	tickets := slices.Collect(maps.Values(e.live))
+	e.mu.Unlock()
+	for _, t := range tickets {
+		t.step(lease.Doubt{}, nil)
+	}
+}
+
+func (e events) Warn(message string, cause error) { e.config.Warn(message, cause) }

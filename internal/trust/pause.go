@@ -1,0 +1,27 @@
+package trust
+
+import "time"
+
+// Reason is why locks are paused.
+type Reason string
+
+// The reasons.
+const (
+	ReplicaMissing Reason = "replica"
+)
+
+// Pause says that a master answers, but is not to be believed for now.
+type Pause struct {
+	Reason Reason
+	Text   string
+
+	Until   time.Time // its end, if that is known
+	Recheck time.Time // when it is worth another try, if sooner than usual
+
+	// Brief says that the pause is only this Client's caution on meeting the
+	// master. Even a call that may not wait sits it out, or a program that makes
+	// a Client for each such call would never get a lock.
+	Brief bool
+}
+
+func (p *Pause) Error() string { return p.Text }
