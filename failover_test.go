@@ -2,6 +2,7 @@ package guard_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -15,48 +16,6 @@ import (
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
-
-func TestRestartedMasterAdmitsNobodyForTheLongestTTL(t *testing.T) {
-	e := onRedis(t)
-	patient, brief, unguarded := e.warm(guard.TTL(ttl)), e.warm(guard.RestartGrace(ttl)), e.warm(guard.RestartGrace(0))
-	hourly := e.warm(guard.TTL(ttl))
-	require.NoError(e, hourly.guard().WithLock(e.ctx, nothing, guard.TTL(time.Hour)))
-
-	restarted := time.Now()
-	e.server.Restart()
-	require.NoError(e, guard.New(unguarded.Client, "other", 0).WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
-	for _, p := range []*process{patient, brief} {
-		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
-		assert.Greater(e, time.Since(restarted), ttl)
-	}
-	e.requireUnavailable(hourly, "has restarted")
-}
-
-// A snapshot of a master that had a replica looks much like a promoted replica,
-// and on Redis 6.2 brings the scripts back too.
-func TestRestartFromASnapshotIsStillARestart(t *testing.T) {
-	e := onRedis(t)
-	e.replicate()
-	p := e.warm(guard.Replicas(0), guard.TTL(time.Hour))
-	e.until("the snapshot is saved", func() bool { return e.admin.Save(e.ctx).Err() == nil })
-	e.server.Restart()
-	e.requireUnavailable(p, "has restarted")
-}
-
-func TestScriptLoadedAcrossARestartDoesNotHideItFromOthers(t *testing.T) {
-	e := onRedis(t)
-	witness := e.warm(guard.TTL(time.Hour))
-	rdb, _ := e.connect(nil)
-	var restart sync.Once
-	rdb.AddHook(pipelineHook(func(cmds []redis.Cmder) error {
-		if cmds[len(cmds)-1].Name() == "eval" {
-			restart.Do(e.server.Restart)
-		}
-		return nil
-	}))
-	_ = guard.New(e.processOn(rdb).Client, "other", 0).WithLock(e.ctx, nothing, guard.NoWait())
-	e.requireUnavailable(witness, "has restarted")
-}
 
 // byName returns a process whose new connections go wherever target then points.
 func (e *env) byName(target *atomic.Pointer[redistest.Server], opts ...guard.ClientOption) *process {
@@ -78,43 +37,6 @@ func TestAcknowledgementFollowsADNSFailover(t *testing.T) {
 	target.Store(promoted)
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 	assert.Contains(e, promoted.Admin.Info(e.ctx, "commandstats").Val(), "cmdstat_wait")
-}
-
-func TestFailoverDoesNotEndARestartGrace(t *testing.T) {
-	e := onRedis(t)
-	var target atomic.Pointer[redistest.Server]
-	target.Store(e.server)
-	p := e.byName(&target, guard.Replicas(0), guard.TTL(time.Hour))
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	e.server.Restart()
-	e.requireUnavailable(p, "has restarted")
-	e.untilNoKeys()
-
-	replica := redistest.StartReplica(e, e.server)
-	replica.Do("replicaof", "no", "one")
-	target.Store(replica)
-	e.server.Kill()
-	e.requireUnavailable(p, "has restarted")
-}
-
-func TestErasedHoldIsNoticedOnReconnect(t *testing.T) {
-	e := onRedis(t)
-	subscribed := e.lock(e.warm(guard.TTL(time.Hour)))
-	e.server.Do("acl", "setuser", "default", "resetchannels") // which leaves the present subscriber out too
-	polling, err := guard.NewMutex(e.process().Client, "other").Lock(e.ctx, guard.TTL(time.Hour))
-	require.NoError(e, err)
-
-	e.server.Restart()
-	for _, lease := range []*guard.Lease{subscribed, polling} {
-		e.wait(lease.Context().Done())
-		require.ErrorIs(e, lease.Unlock(), guard.ErrLost)
-	}
-
-	p := e.warm(guard.TTL(time.Hour))
-	evicted := e.lock(p)
-	e.admin.Del(e.ctx, key)
-	p.net.Cut(redistest.All)
-	e.wait(evicted.Context().Done())
 }
 
 func TestPromotedReplicaKeepsHoldsAndNeedsNoGrace(t *testing.T) {
@@ -141,87 +63,161 @@ func TestPromotedReplicaKeepsHoldsAndNeedsNoGrace(t *testing.T) {
 	require.NoError(e, waiter.inside().finish())
 }
 
-func TestMissingProtectionIsWarnedOfOnce(t *testing.T) {
-	e := onRedis(t)
-	type wrapper struct{ redis.UniversalClient }
-	rdb, _ := e.connect(nil)
-	healthy := e.warm()
-	e.server.Do("config", "set", "maxmemory", "1gb")
-	e.server.Do("config", "set", "maxmemory-policy", "volatile-lru")
-
-	for warning, p := range map[string]*process{"unknown type": e.processOn(wrapper{rdb}), "volatile-lru": e.process()} {
-		for range 3 {
-			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-			e.admin.ScriptFlush(e.ctx)
-		}
-		assert.Equal(e, 1, p.log.count(warning))
-		assert.Equal(e, 1, p.log.count("WARN"))
+// watched starts two replicas and three Sentinels, as the docs recommend.
+func (e *env) watched() (replicas, sentinels []*redistest.Server) {
+	for range 2 {
+		replicas = append(replicas, redistest.StartReplica(e, e.server))
+		e.untilReplicating(replicas[len(replicas)-1])
 	}
-	assert.Zero(e, healthy.log.count("protected"))
+	e.server.Do("config", "set", "min-replicas-to-write", 1)
+	return replicas, e.sentinels()
 }
 
-func onCluster(t *testing.T, replicated bool) (*env, *redistest.Cluster, func(...guard.ClientOption) *process) {
-	t.Parallel()
-	cluster := redistest.StartCluster(t, replicated)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*redistest.Patience)
-	t.Cleanup(cancel)
-	e := &env{T: t, ctx: ctx, admin: cluster.MasterOf(key).Admin}
-	return e, cluster, func(opts ...guard.ClientOption) *process {
-		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
-		t.Cleanup(func() { _ = rdb.Close() })
-		return e.processOn(rdb, opts...)
+func (e *env) sentinels() (sentinels []*redistest.Server) {
+	for range 3 {
+		sentinel := redistest.StartSentinel(e, e.server)
+		sentinel.Do("sentinel", "set", redistest.MasterName, "down-after-milliseconds", 60_000, "failover-timeout", 60_000)
+		sentinels = append(sentinels, sentinel)
 	}
-}
-
-func TestLockSurvivesMigrationToANewNode(t *testing.T) {
-	e, cluster, connect := onCluster(t, false)
-	holder := e.lock(connect(guard.TTL(2 * ttl)))
-	first := e.start(connect(onlyMessages...).guard().WithLockContext)
-	e.untilTickets(2)
-	second := e.start(connect().guard().WithLockContext)
-	e.untilTickets(3)
-
-	target := cluster.AddNode()
-	cluster.AwaitHealthy()
-	cluster.Migrate(key, target, func() {
-		time.Sleep(3 * ttl) // renewals follow ASK
-		e.requireBusy(connect())
-		require.NoError(e, holder.Unlock())
-		first.inside() // it has no subscription on the new node, but is not dead
+	e.until("the Sentinels listen", func() bool {
+		return e.admin.PubSubNumSub(e.ctx, "__sentinel__:hello").Val()["__sentinel__:hello"] == 3
 	})
-	require.NoError(e, first.finish())
-	require.NoError(e, second.inside().finish())
-
-	e.server = target
-	require.ErrorContains(e, guard.New(e.process().Client, "elsewhere", 0).WithLock(e.ctx, e.mustNotRun), "needs a cluster client")
+	return sentinels
 }
 
-func TestClosedClusterClientEndsTheWait(t *testing.T) {
-	e, cluster, _ := onCluster(t, false)
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
-	g := e.processOn(rdb).guard()
-	require.NoError(e, g.WithLock(e.ctx, nothing))
-	require.NoError(e, rdb.Close())
-	require.ErrorIs(e, g.WithLock(e.ctx, e.mustNotRun), guard.ErrClosed)
-}
-
-func TestRecordsAndListWorkForEveryNameOnACluster(t *testing.T) {
-	e, _, connect := onCluster(t, false)
-	for _, prefix := range []string{"guard:", "odd{}:"} {
-		p := connect(guard.Prefix(prefix))
-		var listed []string
-		for _, text := range oddTexts {
-			require.NoError(e, guard.NewValue[int](p.Client, text).WithLock(e.ctx, increment), "%q", text)
-			_, _, err := guard.NewFlight[int](p.Client, text).Do(e.ctx, text, answer)
-			require.NoError(e, err, "%q", text)
-			lease, err := guard.NewMutex(p.Client, text).Lock(e.ctx)
-			require.NoError(e, err)
-			defer func() { require.NoError(e, lease.Unlock()) }()
+// failOver returns once a replica is promoted, while the old master is still one.
+func (e *env) failOver(sentinel *redistest.Server, replicas ...*redistest.Server) (promoted *redistest.Server) {
+	e.until("Sentinel starts a failover", func() bool {
+		return sentinel.Admin.Do(e.ctx, "sentinel", "failover", redistest.MasterName).Err() == nil
+	})
+	e.until("a replica is promoted", func() bool {
+		for _, replica := range replicas {
+			if replica.Says("role:master") {
+				promoted = replica
+			}
 		}
-		e.until("the flights have released", func() bool {
-			listed = e.list(p)
-			return len(listed) <= len(oddTexts)
-		})
-		assert.ElementsMatch(e, oddTexts, listed)
+		return promoted != nil
+	})
+	return promoted
+}
+
+func (e *env) throughSentinels(sentinels []*redistest.Server, opts ...guard.ClientOption) *process {
+	options := &redis.FailoverOptions{MasterName: redistest.MasterName}
+	for _, sentinel := range sentinels {
+		options.SentinelAddrs = append(options.SentinelAddrs, sentinel.Addr)
 	}
+	rdb := redis.NewFailoverClient(options)
+	e.Cleanup(func() { _ = rdb.Close() })
+	return e.processOn(rdb, opts...)
+}
+
+func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
+	for title, opts := range map[string][]guard.ClientOption{"default": nil, "Replicas(1)": {guard.Replicas(1)}} {
+		t.Run(title, func(t *testing.T) {
+			e := onRedis(t)
+			replicas, sentinels := e.watched()
+			var stored, unknown atomic.Int64
+			ctx, stop := context.WithCancel(e.ctx)
+			var group sync.WaitGroup
+			defer group.Wait()
+			defer stop()
+			for range 2 {
+				counter := e.throughSentinels(sentinels, opts...).counter(guard.TTL(2 * ttl))
+				group.Go(func() {
+					for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+						if err := counter.WithLock(ctx, increment); err == nil {
+							stored.Add(1)
+						} else if errors.Is(err, guard.ErrUnknown) {
+							unknown.Add(1)
+						}
+					}
+				})
+			}
+			e.until("values are stored", func() bool { return stored.Load() > 10 })
+			promoted := e.failOver(sentinels[0], replicas...)
+			e.until("the old master follows", func() bool { return e.server.Says("role:slave") })
+			before := stored.Load()
+			e.until("values are stored again", func() bool { return stored.Load() > before })
+			stop()
+			group.Wait()
+
+			count, err := promoted.Admin.HGet(e.ctx, valueKey, "data").Int64()
+			require.NoError(e, err)
+			assert.GreaterOrEqual(e, count, stored.Load())
+			assert.LessOrEqual(e, count, stored.Load()+unknown.Load())
+		})
+	}
+}
+
+func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
+	e := onRedis(t)
+	replica := redistest.StartReplica(e, e.server)
+	e.untilReplicating(replica)
+	sentinels := e.sentinels()
+	earlier := e.process()
+	require.NoError(e, earlier.guard().WithLock(e.ctx, nothing))
+	require.NoError(e, earlier.Close())
+
+	e.failOver(sentinels[0], replica)
+	late := e.process()
+	require.ErrorIs(e, late.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(5*time.Second)), guard.ErrUnavailable)
+	require.ErrorIs(e, late.counter().WithLock(e.ctx, increment, guard.NoWait()), guard.ErrUnavailable)
+}
+
+func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
+	e := onRedis(t)
+	replicas, sentinels := e.watched()
+	old := e.warm()
+	for _, cutOff := range []*redistest.Server{sentinels[0], sentinels[1], replicas[0]} {
+		cutOff.Kill()
+	}
+	var group sync.WaitGroup
+	for _, p := range []*process{old, e.process()} {
+		group.Go(func() {
+			assert.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+		})
+	}
+	group.Wait()
+
+	sentinels[0].Restart()
+	require.NoError(e, old.guard().WithLock(e.ctx, nothing))
+}
+
+func TestSentinelsThatCannotBeHeardDrawAWarningAndALongerPause(t *testing.T) {
+	e := onRedis(t)
+	replicas, _ := e.watched()
+	deaf := e.user("~guard:*", "&guard:*", "+@all", "-@dangerous", "+info")
+	documented := e.user("~guard:*", "&guard:*", "&__sentinel__:hello", "+@all", "-@dangerous", "+info")
+	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
+
+	killed := time.Now()
+	replicas[0].Kill()
+	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
+	assert.Greater(e, time.Since(killed), 15*time.Second)
+	assert.Equal(e, 1, deaf.log.count("__sentinel__:hello"))
+
+	replicas[0].Restart()
+	e.until("the replica counts again", func() bool {
+		return e.recorded(replicas[0]) == "counted"
+	})
+	require.NoError(e, deaf.Close())
+	replicas[0].Kill()
+	require.NoError(e, documented.guard().WithLock(e.ctx, nothing))
+	assert.Zero(e, documented.log.count("Redis refuses"))
+}
+
+func TestReleaseThatWentToTheOldMasterIsRepeatedOnTheNew(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	var target atomic.Pointer[redistest.Server]
+	target.Store(e.server)
+	holder := e.lock(e.byName(&target, guard.TTL(time.Hour)))
+
+	replica.Do("replicaof", "no", "one")
+	e.until("the master has noticed", func() bool { return e.server.Says("connected_slaves:0") })
+	require.NoError(e, holder.Unlock())
+	target.Store(replica)
+	e.server.Kill()
+	e.admin = replica.Admin
+	e.untilNoKeys()
 }

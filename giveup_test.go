@@ -131,3 +131,26 @@ func TestOwnWithdrawalDoesNotRefuseTheNextCall(t *testing.T) {
 		}
 	})
 }
+
+func TestEndedWaitIsBusyAndWithdraws(t *testing.T) {
+	each(t, func(e *env) {
+		e.lock(e.process())
+		p := e.warm()
+
+		cancelled := e.start(p.guard().WithLockContext)
+		e.untilTickets(2)
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, stopAfter(3)), guard.ErrBusy, "behind the head")
+		cancelled.cancel()
+		err := cancelled.finish()
+		require.ErrorIs(e, err, context.Canceled)
+		assert.True(e, guard.NotRun(err))
+		e.untilTickets(1)
+
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, stopAfter(3)), guard.ErrBusy)
+		began := time.Now()
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(time.Second)), guard.ErrBusy)
+		assert.GreaterOrEqual(e, time.Since(began), time.Second)
+		e.tookAtMost(time.Second, began)
+		e.untilTickets(1)
+	})
+}

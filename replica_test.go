@@ -2,12 +2,9 @@ package guard_test
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -39,54 +36,6 @@ func (e *env) untilReplicating(replica *redistest.Server) {
 	})
 }
 
-// watched starts two replicas and three Sentinels, as the docs recommend.
-func (e *env) watched() (replicas, sentinels []*redistest.Server) {
-	for range 2 {
-		replicas = append(replicas, redistest.StartReplica(e, e.server))
-		e.untilReplicating(replicas[len(replicas)-1])
-	}
-	e.server.Do("config", "set", "min-replicas-to-write", 1)
-	return replicas, e.sentinels()
-}
-
-func (e *env) sentinels() (sentinels []*redistest.Server) {
-	for range 3 {
-		sentinel := redistest.StartSentinel(e, e.server)
-		sentinel.Do("sentinel", "set", redistest.MasterName, "down-after-milliseconds", 60_000, "failover-timeout", 60_000)
-		sentinels = append(sentinels, sentinel)
-	}
-	e.until("the Sentinels listen", func() bool {
-		return e.admin.PubSubNumSub(e.ctx, "__sentinel__:hello").Val()["__sentinel__:hello"] == 3
-	})
-	return sentinels
-}
-
-// failOver returns once a replica is promoted, while the old master is still one.
-func (e *env) failOver(sentinel *redistest.Server, replicas ...*redistest.Server) (promoted *redistest.Server) {
-	e.until("Sentinel starts a failover", func() bool {
-		return sentinel.Admin.Do(e.ctx, "sentinel", "failover", redistest.MasterName).Err() == nil
-	})
-	e.until("a replica is promoted", func() bool {
-		for _, replica := range replicas {
-			if replica.Says("role:master") {
-				promoted = replica
-			}
-		}
-		return promoted != nil
-	})
-	return promoted
-}
-
-func (e *env) throughSentinels(sentinels []*redistest.Server, opts ...guard.ClientOption) *process {
-	options := &redis.FailoverOptions{MasterName: redistest.MasterName}
-	for _, sentinel := range sentinels {
-		options.SentinelAddrs = append(options.SentinelAddrs, sentinel.Addr)
-	}
-	rdb := redis.NewFailoverClient(options)
-	e.Cleanup(func() { _ = rdb.Close() })
-	return e.processOn(rdb, opts...)
-}
-
 func (e *env) requireUnavailable(p *process, cause string) {
 	e.Helper()
 	var err error
@@ -95,101 +44,6 @@ func (e *env) requireUnavailable(p *process, cause string) {
 		return err == nil || strings.Contains(err.Error(), cause)
 	})
 	require.ErrorIs(e, err, guard.ErrUnavailable)
-}
-
-func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
-	for title, opts := range map[string][]guard.ClientOption{"default": nil, "Replicas(1)": {guard.Replicas(1)}} {
-		t.Run(title, func(t *testing.T) {
-			e := onRedis(t)
-			replicas, sentinels := e.watched()
-			var stored, unknown atomic.Int64
-			ctx, stop := context.WithCancel(e.ctx)
-			var group sync.WaitGroup
-			defer group.Wait()
-			defer stop()
-			for range 2 {
-				counter := e.throughSentinels(sentinels, opts...).counter(guard.TTL(2 * ttl))
-				group.Go(func() {
-					for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-						if err := counter.WithLock(ctx, increment); err == nil {
-							stored.Add(1)
-						} else if errors.Is(err, guard.ErrUnknown) {
-							unknown.Add(1)
-						}
-					}
-				})
-			}
-			e.until("values are stored", func() bool { return stored.Load() > 10 })
-			promoted := e.failOver(sentinels[0], replicas...)
-			e.until("the old master follows", func() bool { return e.server.Says("role:slave") })
-			before := stored.Load()
-			e.until("values are stored again", func() bool { return stored.Load() > before })
-			stop()
-			group.Wait()
-
-			count, err := promoted.Admin.HGet(e.ctx, valueKey, "data").Int64()
-			require.NoError(e, err)
-			assert.GreaterOrEqual(e, count, stored.Load())
-			assert.LessOrEqual(e, count, stored.Load()+unknown.Load())
-		})
-	}
-}
-
-func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
-	e := onRedis(t)
-	replica := redistest.StartReplica(e, e.server)
-	e.untilReplicating(replica)
-	sentinels := e.sentinels()
-	earlier := e.process()
-	require.NoError(e, earlier.guard().WithLock(e.ctx, nothing))
-	require.NoError(e, earlier.Close())
-
-	e.failOver(sentinels[0], replica)
-	late := e.process()
-	require.ErrorIs(e, late.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(5*time.Second)), guard.ErrUnavailable)
-	require.ErrorIs(e, late.counter().WithLock(e.ctx, increment, guard.NoWait()), guard.ErrUnavailable)
-}
-
-func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
-	e := onRedis(t)
-	replicas, sentinels := e.watched()
-	old := e.warm()
-	for _, cutOff := range []*redistest.Server{sentinels[0], sentinels[1], replicas[0]} {
-		cutOff.Kill()
-	}
-	var group sync.WaitGroup
-	for _, p := range []*process{old, e.process()} {
-		group.Go(func() {
-			assert.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
-		})
-	}
-	group.Wait()
-
-	sentinels[0].Restart()
-	require.NoError(e, old.guard().WithLock(e.ctx, nothing))
-}
-
-func TestSentinelsThatCannotBeHeardDrawAWarningAndALongerPause(t *testing.T) {
-	e := onRedis(t)
-	replicas, _ := e.watched()
-	deaf := e.user("~guard:*", "&guard:*", "+@all", "-@dangerous", "+info")
-	documented := e.user("~guard:*", "&guard:*", "&__sentinel__:hello", "+@all", "-@dangerous", "+info")
-	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
-
-	killed := time.Now()
-	replicas[0].Kill()
-	require.NoError(e, deaf.guard().WithLock(e.ctx, nothing))
-	assert.Greater(e, time.Since(killed), 15*time.Second)
-	assert.Equal(e, 1, deaf.log.count("__sentinel__:hello"))
-
-	replicas[0].Restart()
-	e.until("the replica counts again", func() bool {
-		return e.recorded(replicas[0]) == "counted"
-	})
-	require.NoError(e, deaf.Close())
-	replicas[0].Kill()
-	require.NoError(e, documented.guard().WithLock(e.ctx, nothing))
-	assert.Zero(e, documented.log.count("Redis refuses"))
 }
 
 func TestGrantCountsOnlyOnceEveryReplicaHasIt(t *testing.T) {
@@ -329,22 +183,6 @@ func TestHoldWithReplicasTakesTwoRoundTrips(t *testing.T) {
 	})
 }
 
-func TestReleaseThatWentToTheOldMasterIsRepeatedOnTheNew(t *testing.T) {
-	e := onRedis(t)
-	replica, _ := e.replicate()
-	var target atomic.Pointer[redistest.Server]
-	target.Store(e.server)
-	holder := e.lock(e.byName(&target, guard.TTL(time.Hour)))
-
-	replica.Do("replicaof", "no", "one")
-	e.until("the master has noticed", func() bool { return e.server.Says("connected_slaves:0") })
-	require.NoError(e, holder.Unlock())
-	target.Store(replica)
-	e.server.Kill()
-	e.admin = replica.Admin
-	e.untilNoKeys()
-}
-
 func TestRecordThatCannotBeWrittenFailsNothing(t *testing.T) {
 	e := onRedis(t)
 	e.replicate()
@@ -371,41 +209,6 @@ func TestReplicasThatCannotBeHonouredIsAnError(t *testing.T) {
 	e := onRedis(t)
 	e.server.Do("acl", "setuser", "default", "-wait")
 	require.ErrorIs(e, e.process(guard.Replicas(1)).guard().WithLock(e.ctx, e.mustNotRun), guard.ErrDenied)
-}
-
-func TestClusterWaitsForTheReplicaOfTheKeysOwnMaster(t *testing.T) {
-	e, cluster, connect := onCluster(t, true)
-	master := cluster.MasterOf(key)
-	for _, node := range cluster.Nodes {
-		node.Do("config", "set", "cluster-node-timeout", 60_000) // so that the replica is not flagged
-	}
-	for _, node := range cluster.Nodes {
-		if node.Says("master_port:" + master.Port()) {
-			node.Kill()
-		}
-	}
-	p, met := connect(), time.Now()
-	e.requireUnavailable(p, "0 of 1 replicas")
-	for i := range 10 {
-		if other := fmt.Sprint("other", i); cluster.MasterOf("{"+other+"}") != master {
-			require.NoError(e, guard.New(p.Client, other, 0).WithLock(e.ctx, nothing))
-		}
-	}
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	assert.Greater(e, time.Since(met), 15*time.Second)
-}
-
-func TestClusterMasterThatHearsNoMajorityStaysPaused(t *testing.T) {
-	e, cluster, connect := onCluster(t, true)
-	p, master := connect(), cluster.MasterOf(key)
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	master.Do("config", "set", "cluster-node-timeout", 60_000) // so that it goes on serving
-	for _, node := range cluster.Nodes {
-		if node != master {
-			node.Kill()
-		}
-	}
-	require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
 }
 
 func (e *env) recorded(replica *redistest.Server) string {

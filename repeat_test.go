@@ -1,0 +1,128 @@
+package guard_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+func TestLostRepliesChangeNoCountAndReportNoLoss(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.warm(guard.TTL(ttl))
+		lose := func(request func([]byte) bool) *redistest.Trap { return p.net.Trap(redistest.LoseReply, request) }
+
+		acquire := lose(isAcquire)
+		var release *redistest.Trap
+		require.NoError(e, p.guard().WithLock(e.ctx, func(int) error {
+			e.wait(acquire.Sprung)
+			e.requireDepth(1)
+
+			reentry, innerRelease := lose(isAcquire), lose(isRelease)
+			require.NoError(e, p.guard().WithLock(e.ctx, func(int) error {
+				e.wait(reentry.Sprung)
+				e.requireDepth(2)
+				return nil
+			}))
+			e.wait(innerRelease.Sprung)
+			e.requireDepth(1)
+
+			e.wait(lose(isRenew).Sprung)
+			time.Sleep(ttl)
+			e.requireDepth(1)
+			release = lose(isRelease)
+			return nil
+		}))
+		e.wait(release.Sprung)
+		e.untilNoKeys()
+	})
+}
+
+func TestRenewalOvertakenByTheReleaseChangesNothing(t *testing.T) {
+	each(t, func(e *env) {
+		for _, minHold := range []time.Duration{0, 2 * ttl} {
+			p := e.warm()
+			lease := e.lock(p, guard.TTL(3*ttl), guard.MinHold(minHold))
+			renewal := p.net.Trap(redistest.HoldRequest, isRenew)
+			e.wait(renewal.Sprung)
+			require.NoError(e, lease.Unlock())
+			renewal.Release()
+			time.Sleep(50 * time.Millisecond)
+			assert.LessOrEqual(e, e.admin.PTTL(e.ctx, key).Val(), minHold)
+			require.ErrorIs(e, context.Cause(lease.Context()), context.Canceled)
+		}
+	})
+}
+
+func TestScriptFlushMidHold(t *testing.T) {
+	each(t, func(e *env) {
+		require.NoError(e, e.warm().guard(guard.TTL(ttl)).WithLock(e.ctx, func(int) error {
+			for range 4 {
+				time.Sleep(ttl / 3)
+				require.NoError(e, e.admin.ScriptFlush(e.ctx).Err())
+			}
+			e.requireDepth(1)
+			return nil
+		}))
+		e.untilNoKeys()
+	})
+}
+
+// Calls that are ready together share a script. None may suffer for another.
+func TestMergedCallsEachGetTheirOwnAnswer(t *testing.T) {
+	e := onRedis(t)
+	e.lock(e.process())
+	e.admin.Set(e.ctx, "guard:{data}", "text", 0)
+	for _, forbidden := range []error{guard.ErrDenied, nil} {
+		rules := []any{"+@all", "&*", "~guard:{[^f]*"}
+		if forbidden == nil {
+			rules = append(rules, "~*")
+		}
+		p := e.user(rules...)
+		var merged atomic.Bool
+		p.net.Watch(func(request []byte) {
+			merged.Store(merged.Load() || bytes.Contains(request, []byte("short paths of many")))
+		})
+		want := map[string]error{name: guard.ErrBusy, "data": guard.ErrConflict, "forbidden": forbidden}
+		for i := range 30 {
+			want[fmt.Sprint(i)] = nil
+		}
+		e.until("calls have been merged", func() bool {
+			e.admin.ScriptFlush(e.ctx) // so that the script's text shows
+			var group sync.WaitGroup
+			for lock, err := range want {
+				group.Go(func() {
+					wait := time.Minute
+					if lock == name {
+						wait = 2 * time.Second
+					}
+					assert.ErrorIs(e, guard.New(p.Client, lock, 0).WithLock(e.ctx, nothing, guard.MaxWait(wait)), err, lock)
+				})
+			}
+			group.Wait()
+			return merged.Load()
+		})
+		e.until("only the two keys are left", func() bool { return e.admin.DBSize(e.ctx).Val() == 2 })
+	}
+}
+
+func TestCallsAreNotMergedForAServerThatMayBeAProxy(t *testing.T) {
+	e := onRedis(t)
+	p := e.user("~*", "&*", "+@all", "-info")
+	p.net.Delay(5 * time.Millisecond)
+	p.net.Watch(func(request []byte) { assert.NotContains(e, string(request), "short paths of many") })
+	var group sync.WaitGroup
+	for i := range 64 {
+		group.Go(func() { assert.NoError(e, guard.New(p.Client, fmt.Sprint(i), 0).WithLock(e.ctx, nothing)) })
+	}
+	group.Wait()
+}
