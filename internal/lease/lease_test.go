@@ -42,6 +42,9 @@ func TestRepliesOutOfOrder(t *testing.T) {
 		"queued, from before the grant": {
 			waiting, tick(10, "renew"), message(granted, "changed"), at(11), reply(2, queued, ""), holds(7), trustedUntil(28),
 		},
+		"granted, from before the message": {
+			waiting, tick(10, "renew"), message(granted, "changed"), reply(2, granted, ""), trustedUntil(38),
+		},
 		"queued, from after the grant": {
 			holding, tick(10, "renew"), reply(2, queued, "changed ended"), endedBy(lease.ErrGone),
 		},

@@ -20,11 +20,12 @@ func TestWhenRequestsAreSent(t *testing.T) {
 			holding, tick(10, "renew"), tick(11.5, "renew"), tick(13, "renew"), tick(14.5, "renew"), tick(16, "renew"),
 			tick(16.5, "renew"), reply(2, failure, "changed failed"), wakes(18),
 		},
-		"not yet after half a period": {holding, tick(10, "renew"), at(15), check("renew"), wakes(16.5)},
-		"the timer ends a hold":       {holding, at(27), input(lease.Tick{}, "renew"), tick(28, "changed ended"), wakes(never)},
-		"a check waits for a request": {asking, at(.9), check(""), at(1), asking, at(1.9), check("")},
-		"but not for an answered one": {waiting, check("renew")},
-		"an acquire is left to Check": {asking, reply(1, failure, "changed failed"), wakes(never), at(60), input(lease.Tick{}, "")},
+		"not yet after half a period":    {holding, tick(10, "renew"), at(15), check("renew"), wakes(16.5)},
+		"the timer ends a hold":          {holding, at(27), input(lease.Tick{}, "renew"), tick(28, "changed ended"), wakes(never)},
+		"an ended ticket needs no timer": {waiting, check("renew"), message(gone, "changed ended"), wakes(never)},
+		"a check waits for a request":    {asking, at(.9), check(""), at(1), asking, at(1.9), check("")},
+		"but not for an answered one":    {waiting, check("renew")},
+		"an acquire is left to Check":    {asking, reply(1, failure, "changed failed"), wakes(never), at(60), input(lease.Tick{}, "")},
 	})
 }
 
