@@ -1,0 +1,10 @@
+// Package simulation holds only tests. They run several clients' leases against
+// the real Lua, on one goroutine and a virtual clock, over a network that delays,
+// reorders, repeats and loses. A seed decides everything, so a failure replays.
+//
+//	go test ./internal/simulation -run TestSeeds -seeds 1000000 -timeout 0
+//	go test ./internal/simulation -run TestSeeds -first-seed 42 -seeds 1 -v
+//
+// The second prints every event. Redis itself never fails here: it keeps its data
+// and its clock. Package chaos covers restarts and failovers.
+package simulation

@@ -1,0 +1,129 @@
+package simulation_test
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/guard/guard/internal/lease"
+)
+
+// hold is one entry into the lock.
+type hold struct {
+	*ticket
+	token, lastToken int64
+
+	left      bool
+	asLeft    lease.Ticket
+	keepUntil time.Time
+}
+
+func (w *world) violated(promise, format string, args ...any) {
+	if w.violation == nil {
+		w.violation = fmt.Errorf(promise+": "+format, args...)
+		w.log("%v", w.violation)
+	}
+}
+
+// entered records a hold, whose token must exceed those of all that it excludes.
+func (w *world) entered(t *ticket, token int64) *hold {
+	w.log("%s enters with %d", t.request.ID, token)
+	for _, earlier := range w.holds {
+		sameOwner := earlier.request.Owner == t.request.Owner
+		excludes := earlier.request.Weight > w.limit-t.request.Weight
+		if !sameOwner && (token == earlier.token || excludes && token <= earlier.lastToken) || sameOwner && token < earlier.token {
+			w.violated("token order", "%s has %d, after %s had %d to %d", t.request.ID, token, earlier.request.ID, earlier.token, earlier.lastToken)
+		}
+	}
+	h := &hold{ticket: t, token: token, lastToken: token}
+	t.held, w.holds = true, append(w.holds, h)
+	return h
+}
+
+func (h *hold) leave(keepUntil time.Time) {
+	h.left, h.asLeft = true, h.lease
+	if !keepUntil.IsZero() {
+		h.keepUntil = h.now.Add(keepUntil.Sub(h.clock().Time))
+	}
+}
+
+// trusted reports whether the holder would believe in its hold, if it looked now.
+// MinHold makes that last, but no longer than the lease: its release may be lost.
+func (h *hold) trusted() bool {
+	view := h.lease // a copy, as looking must change nothing
+	if h.left {
+		view = h.asLeft
+	}
+	if h.crashed || h.left && !h.now.Before(h.keepUntil) {
+		return false
+	}
+	now := h.clock()
+	view.Step(now, lease.Look{})
+	return view.Status(now.Time).State == lease.Granted
+}
+
+// checkHolders also asks Redis, which shows a fault even if no rival was there to use it.
+func (w *world) checkHolders() {
+	weights, free := map[string]int{}, w.limit
+	for _, h := range w.holds {
+		if !h.trusted() {
+			continue
+		}
+		r := &h.request
+		more := max(r.Weight-weights[r.Owner.ID], 0)
+		weights[r.Owner.ID] += more
+		if free -= more; free < 0 {
+			w.violated("exclusion", "%s holds beyond the limit", r.ID)
+		}
+		if token := w.server.token(r); token != h.token {
+			w.violated("exclusion", "%s trusts %d, but Redis has %d for it", r.ID, h.token, token)
+		}
+	}
+}
+
+// checkOutput knows that Redis never drops a trusted hold here.
+func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output) {
+	if _, ticked := in.(lease.Tick); ticked && !out.WakeAt.IsZero() && !out.WakeAt.After(now.Time) {
+		t.violated("progress", "%s has a tick left over", t.request.ID)
+	}
+	if !t.held {
+		return
+	}
+	switch {
+	case out.ReleaseErr != nil, errors.Is(out.Ended, lease.ErrGone) && !t.mayHaveBeenAddedTwice():
+		t.violated("false loss", "%s is told that it is gone", t.request.ID)
+	case out.Ended != nil && t.faultRate == 0:
+		t.violated("false loss", "%s ends without a fault: %v", t.request.ID, out.Ended)
+	case out.Ended != nil:
+		t.held = false
+	}
+}
+
+// mayHaveBeenAddedTwice excuses a loss: a lease takes late news of a first
+// ticket's end for news of the second.
+func (t *ticket) mayHaveBeenAddedTwice() bool { return t.acquires > 1 }
+
+// checkProgress runs long after the last fault.
+func (w *world) checkProgress() {
+	for _, c := range w.clients {
+		if c.crashed {
+			continue
+		}
+		if c.calls > 0 {
+			w.violated("progress", "%s has %d calls that never returned", c.name, c.calls)
+		}
+		for _, t := range c.tickets {
+			if !t.done {
+				w.violated("progress", "%s was never released", t.request.ID)
+			}
+		}
+	}
+	// Only MinHold, or after a fault a ticket that nobody could remove, may be left.
+	linger := ttl
+	if w.faultRate > 0 {
+		linger = 2 * ttl
+	}
+	if w.server.advance(w.now.Add(linger + 2*time.Millisecond)); w.server.mini.Exists(key) {
+		w.violated("progress", "the key outlives its tickets")
+	}
+}
