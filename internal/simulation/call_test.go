@@ -67,7 +67,7 @@ func (k *call) enter(token int64) {
 	switch {
 	case k.chance(.15):
 		k.after(k.upTo(length), k.reenter)
-	case k.chance(.15):
+	case k.chance(.16):
 		keepUntil = k.clock().Add(k.upTo(ttl))
 	case k.kind == script.Mutex && k.wish.Owner.ID == "": // the grant is passed down a line
 		k.hold.lastToken += k.Int64N(128)

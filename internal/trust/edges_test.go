@@ -12,6 +12,7 @@ import (
 
 func TestEdgesOfAList(t *testing.T) {
 	play(t, defaults, map[string][]step{
+		"twins are recorded by number":                    {see("a a a"), news(1, "a:1 counted", "a:1#2 counted", "a:1#3 counted")},
 		"a twin that is no further keeps the second name": {see("a"), see("a a!"), serving},
 		"the lag of a replica that is loading means nothing": {see("a"), at(10), func(c *client) {
 			c.See(c.now, trust.List{Replicas: []trust.Replica{{Addr: "a:1", Lag: 10 * time.Second}}})
