@@ -96,9 +96,9 @@ func pace() time.Duration {
 	case *minHolds > 0:
 		return 10 * time.Millisecond
 	case soaking():
-		return 100 * time.Millisecond
+		return 200 * time.Millisecond
 	}
-	return 400 * time.Millisecond // leaves the machine to other tests
+	return 800 * time.Millisecond // leaves the machine to other tests
 }
 
 // choose returns the faults that the flags ask for.

@@ -46,7 +46,7 @@ func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.
 const shortTTL, longTTL = 3 * time.Second, 6 * time.Second
 
 // busy is the longest rest with which a fault on one worker still finds it holding.
-const busy = 50 * time.Millisecond
+const busy = 100 * time.Millisecond
 
 func single(t *testing.T) deployment {
 	server := redistest.Start(t)

@@ -70,10 +70,13 @@ func (f *fleet) spawn(r role) *process {
 	settings, err := json.Marshal(c)
 	require.NoError(f.t, err)
 	p := &process{
-		fate: &fate{role: r, killedAt: forever}, fleet: f, cmd: exec.Command(binary, "-test.run=^TestWorker$"),
+		fate: &fate{role: r, killedAt: forever}, fleet: f, cmd: politely(binary, "-test.run=^TestWorker$"),
 		obeyed: make(chan struct{}, 1), drained: make(chan struct{}), open: map[int64]*hold{}, entered: map[lock]time.Duration{},
 	}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), workerEnv+"="+string(settings), "GORACE=halt_on_error=1"), os.Stderr
+	if !soaking() {
+		p.cmd.Env = append(p.cmd.Env, "GOMAXPROCS=1") // saves the time that idle threads spin for
+	}
 	redistest.DieWithParent(p.cmd)
 	p.stdin, err = p.cmd.StdinPipe()
 	require.NoError(f.t, err)
@@ -83,6 +86,12 @@ func (f *fleet) spawn(r role) *process {
 	go p.read(stdout)
 	p.awaitObedience()
 	return p
+}
+
+// politely puts a command behind the servers and their network. If those fall
+// behind on a busy machine everyone redials, which keeps them behind.
+func politely(command ...string) *exec.Cmd {
+	return exec.Command("nice", append([]string{"-n", "5"}, command...)...)
 }
 
 func (p *process) read(stdout io.Reader) {

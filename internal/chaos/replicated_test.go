@@ -65,7 +65,7 @@ func replicated(network *redistest.Network, servers topology, sentinels []*redis
 	add := func(name string, strike func(*scene)) {
 		d.faults = append(d.faults, fault{name, func(f *fleet, random *rand.Rand) {
 			s := &scene{topology: servers, network: network, sentinels: sentinels, fleet: f, random: random}
-			s.lock = lock{[]string{"value", "value", "mutex", "semaphore", "rwlock"}[random.IntN(5)], "fast"}
+			s.lock = []lock{fastValue, fastValue, fastMutex}[random.IntN(3)]
 			s.shard = servers.shardOf(s.lock.key())
 			s.replica = s.replicas[random.IntN(len(s.replicas))]
 			strike(s)

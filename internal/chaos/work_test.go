@@ -13,12 +13,15 @@ import (
 	"github.com/guard/guard"
 )
 
+// Every worker uses these often, so the faults aim at them.
+var fastValue, fastMutex = lock{"value", "fast"}, lock{"mutex", "fast"}
+
 // work starts the load. Fast locks give the volume, and slow ones make sure
 // that every fault finds a holder inside.
 func (w *worker) work() {
-	callers, pause := 2, w.Pause
+	pause := w.Pause
 	if w.Fresh {
-		callers, pause = 1, 5*w.Pause // new connections are dear
+		pause *= 3
 	}
 	loops := uint64(0)
 	loop := func(call func(*rand.Rand)) {
@@ -31,19 +34,27 @@ func (w *worker) work() {
 			}
 		}()
 	}
+	visit := func(locks ...lock) {
+		loop(func(random *rand.Rand) {
+			l, longest := locks[random.IntN(len(locks))], 200*time.Microsecond
+			if l.Pace == "slow" {
+				longest = time.Second
+			}
+			w.use(l, l.weights()[random.IntN(len(l.weights()))], lasting(time.Duration(random.Int64N(int64(longest)))))
+		})
+	}
+	if w.KeepsData {
+		loop(func(*rand.Rand) { w.load(fastValue) })
+	}
+	if w.Fresh { // new connections are dear, so most locks share one caller
+		visit(fastValue)
+		visit(fastMutex)
+		visit(w.locks()...)
+		return
+	}
 	for _, l := range w.locks() {
-		longest := 200 * time.Microsecond
-		if l.Pace == "slow" {
-			longest = time.Second
-		}
-		for range callers {
-			loop(func(random *rand.Rand) {
-				w.use(l, l.weights()[random.IntN(len(l.weights()))], lasting(time.Duration(random.Int64N(int64(longest)))))
-			})
-		}
-		if l.Kind == "value" && l.Pace == "fast" {
-			loop(func(*rand.Rand) { w.load(l) })
-		}
+		visit(l)
+		visit(l)
 	}
 }
 

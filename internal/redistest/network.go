@@ -143,25 +143,38 @@ func (n *Network) serve(client net.Conn, host string, port int) {
 // carry copies one direction. Unlike a Proxy it holds back the end of the stream
 // too, or a master would see the Sentinels beyond a partition hang up.
 func (n *Network) carry(ends [2]string, from, to net.Conn) {
-	type packet struct {
-		data []byte
-		read time.Time
-	}
-	packets := make(chan packet, 256)
-	n.running.Go(func() {
-		defer close(packets)
-		buffer := make([]byte, 16<<10)
-		for size, err := from.Read(buffer); err == nil; size, err = from.Read(buffer) {
-			packets <- packet{bytes.Clone(buffer[:size]), time.Now()}
-		}
-	})
-	for packet := range packets {
+	// Goroutines are dear under the race detector, so only delayed data gets one.
+	var previous chan struct{} // closed when the last delayed write is done
+	deliver := func(do func()) {
 		delay, _ := n.awaitPath(ends)
-		time.Sleep(delay - time.Since(packet.read))
-		_, _ = to.Write(packet.data) // the other direction sees the end
+		before := previous
+		inOrder := func() {
+			if before != nil {
+				<-before
+			}
+			do()
+		}
+		if previous = nil; delay == 0 {
+			inOrder()
+			return
+		}
+		done := make(chan struct{})
+		previous = done
+		n.running.Go(func() {
+			defer close(done)
+			time.Sleep(delay)
+			inOrder()
+		})
 	}
-	n.awaitPath(ends)
-	_ = to.Close()
+	buffer := make([]byte, 8<<10)
+	for size, err := from.Read(buffer); err == nil; size, err = from.Read(buffer) {
+		data := bytes.Clone(buffer[:size])
+		deliver(func() { _, _ = to.Write(data) }) // the other direction sees a failure
+	}
+	deliver(func() { _ = to.Close() })
+	if previous != nil {
+		<-previous
+	}
 }
 
 func (n *Network) awaitPath(ends [2]string) (delay time.Duration, waited bool) {
