@@ -22,7 +22,6 @@ import (
 type Client struct {
 	clientSettings
 	err     error // what is wrong with NewClient's arguments
-	rdb     redis.UniversalClient
 	engine  *engine.Engine
 	flights flight.Table
 	warned  sync.Map // messages already logged
@@ -31,13 +30,15 @@ type Client struct {
 // NewClient returns a Client that keeps its locks in rdb: a single server, a
 // Sentinel client or a cluster client. A Ring or MultiDBClient cannot keep a
 // lock in one place, and is [ErrInvalid] on use.
+//
+// The Client dials a few connections of its own with rdb's options, so rdb's
+// pools and hooks play no part. Closing rdb closes the Client too.
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := &Client{
 		clientSettings: clientSettings{
 			defaults: settings{ttl: timing.DefaultTTL, maxWait: engine.Forever, permits: 1, codec: jsonCodec{}},
-			prefix:   "guard:", replicas: wire.AutoReplicas, ackTimeout: timing.DefaultAckTimeout, restartGrace: store.AutoGrace,
+			policy:   wire.Policy{Prefix: "guard:", Replicas: wire.Auto, AckTimeout: timing.DefaultAckTimeout, RestartGrace: wire.Auto},
 		},
-		rdb: rdb,
 	}
 	c.err = notNil("the Redis client", !isNil(rdb))
 	for _, opt := range opts {
@@ -50,9 +51,8 @@ func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	if c.err != nil {
 		return c
 	}
-	single, err := store.New(rdb, store.Config{
-		Prefix: c.prefix, Replicas: c.replicas, AckTimeout: c.ackTimeout, RestartGrace: c.restartGrace, Warn: c.warnOnce,
-	})
+	c.policy.TTL, c.policy.Notice = c.defaults.ttl, timing.DefaultNotice(c.defaults.ttl)
+	single, err := store.New(rdb, store.Config{Policy: c.policy, Warn: c.warnOnce, Pause: c.reportPause})
 	c.engine, c.err = engine.New(single, engine.Config{Observe: forEngine(c.observer), Warn: c.warn}), err
 	return c
 }
@@ -91,9 +91,11 @@ func (c *Client) check() error {
 	return c.err
 }
 
-func (c *Client) warn(message string, attrs ...slog.Attr) {
-	cmp.Or(c.logger, slog.Default()).LogAttrs(context.Background(), slog.LevelWarn, "guard: "+message, attrs...)
+func (c *Client) log(level slog.Level, message string, attrs ...slog.Attr) {
+	cmp.Or(c.logger, slog.Default()).LogAttrs(context.Background(), level, "guard: "+message, attrs...)
 }
+
+func (c *Client) warn(message string, attrs ...slog.Attr) { c.log(slog.LevelWarn, message, attrs...) }
 
 func (c *Client) warnOnce(message string, cause error) {
 	if _, again := c.warned.LoadOrStore(message, true); again {

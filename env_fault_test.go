@@ -26,6 +26,9 @@ func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.
 	}
 }
 
+// wrapper is a client that guard must use as it is, hooks and all.
+type wrapper struct{ redis.UniversalClient }
+
 // faulty returns a process whose scripts call fault instead of Redis while it
 // is set. Its subscription stays up, so no reconnect prompts a renewal.
 func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
@@ -36,7 +39,7 @@ func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
 		}
 		return nil
 	}))
-	p := e.processOn(rdb, guard.Replicas(0), guard.RestartGrace(0))
+	p := e.processOn(wrapper{rdb}, guard.Replicas(0), guard.RestartGrace(0))
 	p.net = proxy
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 	e.settle()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,6 +23,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/memredis"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -58,8 +60,9 @@ type env struct {
 	*testing.T
 	ctx    context.Context
 	admin  *redis.Client
-	server *redistest.Server    // nil on miniredis
-	mini   *miniredis.Miniredis // nil on real Redis
+	server *redistest.Server        // nil on miniredis
+	mini   *miniredis.Miniredis     // nil on real Redis
+	dial   func() (net.Conn, error) // to mini
 }
 
 // each runs a test on miniredis, where time is simulated and so exact, and on real Redis.
@@ -73,10 +76,29 @@ func each(t *testing.T, test func(*env)) {
 
 func simulated(t *testing.T, test func(*env)) {
 	t.Helper()
+	simulatedOn(t, func(e *env) {
+		e.mini = miniredis.NewMiniRedis()
+		e.mini.ClockTTL(true)
+		e.dial = e.mini.Dial
+	}, test)
+}
+
+// simulatedWithPast is simulated on a server that tells its run id, as Redis does.
+func simulatedWithPast(t *testing.T, test func(*env, *memredis.Server)) {
+	t.Helper()
+	var server *memredis.Server
+	simulatedOn(t, func(e *env) {
+		server = memredis.New()
+		e.mini, e.dial = server.Miniredis, server.Dial
+	}, func(e *env) { test(e, server) })
+}
+
+func simulatedOn(t *testing.T, start, test func(*env)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // for go-redis's loops to end
-		e := &env{T: t, ctx: t.Context(), mini: miniredis.NewMiniRedis()}
-		e.mini.ClockTTL(true)
+		e := &env{T: t, ctx: t.Context()}
+		start(e)
 		t.Cleanup(e.mini.Close)
 		e.admin, _ = e.connect(nil)
 		test(e)
@@ -100,10 +122,10 @@ func aloneOnRedis(t *testing.T) *env {
 
 func (e *env) connect(adjust func(*redis.Options)) (*redis.Client, *redistest.Proxy) {
 	// A full pool would make go-redis share timers between synctest bubbles.
-	options := &redis.Options{PoolSize: 1000, PipelinePoolSize: 1000}
+	options := &redis.Options{PoolSize: 1000}
 	var proxy *redistest.Proxy
 	if e.mini != nil {
-		proxy = redistest.NewMemoryProxy(e, e.mini.Dial)
+		proxy = redistest.NewMemoryProxy(e, e.dial)
 		options.Addr, options.Dialer = "127.0.0.1:0", proxy.Dial // a host name would be looked up
 	} else {
 		proxy = redistest.NewProxy(e, e.server.Addr)

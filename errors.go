@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/guard/guard/internal/engine"
 )
@@ -13,8 +14,8 @@ import (
 var (
 	// ErrBusy means that the wait ended while others held the lock.
 	ErrBusy = engine.ErrBusy
-	// ErrUnavailable means that Redis could not be reached, did not replicate
-	// the grant, or has just restarted. It is worth retrying.
+	// ErrUnavailable means that Redis could not be reached, or that locks are
+	// paused after a restart or the loss of a replica. It is worth retrying.
 	ErrUnavailable = engine.ErrUnavailable
 	// ErrDenied means a bad password or a missing permission.
 	ErrDenied = engine.ErrDenied
@@ -44,6 +45,9 @@ type Error struct {
 	Cause  error  // such as ctx.Err() or the error from Redis; may be nil
 	Ran    bool   // whether the callback ran, or the lease was handed out
 	Result error  // what the callback returned
+
+	// RetryAfter is what is left of a pause whose end is known, and otherwise 0.
+	RetryAfter time.Duration
 }
 
 func (e *Error) Error() string {
@@ -56,6 +60,9 @@ func (e *Error) Error() string {
 		if part != nil {
 			fmt.Fprintf(&text, ": %v", part)
 		}
+	}
+	if e.RetryAfter > 0 {
+		fmt.Fprintf(&text, " (%v left)", e.RetryAfter.Round(100*time.Millisecond))
 	}
 	if e.Result != nil {
 		fmt.Fprintf(&text, ": the callback returned: %v", e.Result)
@@ -77,8 +84,8 @@ func (e *Error) Unwrap() []error {
 // NotRun reports whether err says that the callback never ran, so that it is
 // safe to call again. With nested calls it judges the outermost.
 func NotRun(err error) bool {
-	e, ok := errors.AsType[*Error](err)
-	return ok && !e.Ran
+	var e *Error
+	return errors.As(err, &e) && !e.Ran
 }
 
 // export turns an error of the engine into this package's.
@@ -87,12 +94,12 @@ func export(err error) error { return outcome("", nil, err) }
 // outcome is what a call returns, given its callback's result and the engine's failure.
 func outcome(name string, result, failure error) error {
 	if e, ok := failure.(*engine.Error); ok { //nolint:errorlint // a user's error may wrap anything
-		return &Error{Name: e.Name, Kind: e.Kind, Cause: e.Cause, Ran: e.Ran, Result: result}
+		return &Error{Name: e.Name, Kind: e.Kind, Cause: e.Cause, Ran: e.Ran, RetryAfter: e.RetryAfter, Result: result}
 	}
 	if failure != nil {
 		return failure
 	}
-	if _, nested := errors.AsType[*Error](result); nested {
+	if result != nil && errors.As(result, new(*Error)) {
 		return &Error{Name: name, Ran: true, Result: result} // or NotRun would judge the inner call
 	}
 	return result

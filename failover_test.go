@@ -221,3 +221,19 @@ func TestReleaseThatWentToTheOldMasterIsRepeatedOnTheNew(t *testing.T) {
 	e.admin = replica.Admin
 	e.untilNoKeys()
 }
+
+func TestReleaseThatTheSuccessorNeverGotIsRepeated(t *testing.T) {
+	e := onRedis(t)
+	replica, link := e.replicate()
+	var target atomic.Pointer[redistest.Server]
+	target.Store(e.server)
+	holder := e.lock(e.byName(&target, guard.TTL(time.Hour)))
+
+	link.Stall(redistest.All)
+	require.NoError(e, holder.Unlock())
+	replica.Do("replicaof", "no", "one")
+	target.Store(replica)
+	e.server.Kill()
+	e.admin = replica.Admin
+	e.untilNoKeys()
+}

@@ -94,6 +94,6 @@ func (f *Flight[T]) call(ctx context.Context, key string, opts []Option) (*engin
 	if err := validName("the key", key); err != nil {
 		return nil, s, invalid(call.Name, err)
 	}
-	call.Key = script.FlightKey(f.lock.client.prefix, call.Name, key)
+	call.Key = script.FlightKey(f.lock.client.policy.Prefix, call.Name, key)
 	return call, s, nil
 }

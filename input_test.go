@@ -35,7 +35,6 @@ func TestBadInputIsInvalidBeforeAnyIO(t *testing.T) {
 		return guard.New(c, name, 0).WithLock(ctx, nothing, opts...)
 	}
 	leaseErr := func(_ *guard.Lease, err error) error { return err }
-	type wrapper struct{ redis.UniversalClient }
 	var noContext context.Context
 
 	for _, bad := range []struct {

@@ -1,19 +1,15 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
-	"strings"
-	"sync"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/wire"
 )
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
 // List yields every lock under the Client's prefix that is held or awaited,
 // running Flights included, in no order. It scans every master, so a lock that
@@ -37,39 +33,26 @@ func (c *Client) list(ctx context.Context, call *engine.Call, yield func(State) 
 	if _, err := call.Ask(ctx, script.Inspect(call.Key)); err != nil {
 		return err
 	}
-	masters, err := c.masters(ctx)
-	if err != nil {
-		return call.GiveUp(nil, err)
-	}
-	pattern := globEscaper.Replace(c.prefix) + "*}"
+	pattern := wire.LockPattern(c.policy.Prefix)
 	if c.interop {
 		pattern = "*"
 	}
-	seen := map[string]bool{} // SCAN may repeat a key
-	for _, master := range masters {
-		keys := master.ScanType(ctx, 0, pattern, 1000, "hash").Iterator()
-		for key := range keys.Vals(ctx) {
-			if seen[key] {
-				continue
-			}
-			state, err := c.inspectKey(ctx, call.Request, key)
-			if err != nil {
-				return err
-			}
-			if seen[key] = true; state.Kind != "" && !yield(state) {
-				return nil
-			}
+	var failure error
+	seen := map[string]bool{}
+	err := call.Scan(ctx, pattern, func(key string) bool {
+		var state State
+		if !seen[key] {
+			state, failure = c.inspectKey(ctx, call.Request, key)
 		}
-		if err := keys.Err(); err != nil {
-			return call.GiveUp(nil, err)
-		}
-	}
-	return nil
+		seen[key] = true
+		return failure == nil && (state.Kind == "" || yield(state))
+	})
+	return cmp.Or(failure, err)
 }
 
 // inspectKey returns an empty State for a key that is not one of the client's locks.
 func (c *Client) inspectKey(ctx context.Context, r engine.Request, key string) (State, error) {
-	name, flightKey, prefixed := script.ParseKey(c.prefix, key)
+	name, flightKey, prefixed := script.ParseKey(c.policy.Prefix, key)
 	if !prefixed {
 		name = key
 	}
@@ -83,21 +66,4 @@ func (c *Client) inspectKey(ctx context.Context, r engine.Request, key string) (
 	}
 	state.FlightKey = flightKey
 	return state, nil
-}
-
-func (c *Client) masters(ctx context.Context) (masters []redis.Cmdable, err error) {
-	cluster, ok := c.rdb.(interface {
-		ForEachMaster(context.Context, func(context.Context, *redis.Client) error) error
-	})
-	if !ok {
-		return []redis.Cmdable{c.rdb}, nil
-	}
-	var mu sync.Mutex
-	err = cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		masters = append(masters, master)
-		return nil
-	})
-	return masters, err
 }

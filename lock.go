@@ -43,7 +43,7 @@ func newLock(c *Client, name string, s shape, limit int, opts []Option) lock {
 	if c.check() != nil {
 		return l
 	}
-	l.key, l.settings = script.LockKey(c.prefix, name), c.defaults
+	l.key, l.settings = script.LockKey(c.policy.Prefix, name), c.defaults
 	if c.interop && s.interops {
 		l.key, l.announce = name, script.RedissonChannel(name)
 	}

@@ -30,6 +30,10 @@ const (
 	EventLoss          EventType = "loss"           // at most once a hold
 	EventRelease       EventType = "release"        // Err is set if the hold had been lost
 	EventFlight        EventType = "flight"         // [Flight.Do] is returning Err
+
+	// These two concern a master and no call, so they have no Name or Kind.
+	EventPause  EventType = "pause"  // locks are paused; Err is what a call would get
+	EventResume EventType = "resume" // that pause has ended, or the Client has closed
 )
 
 // Event is one thing that happened to a call.
@@ -40,11 +44,16 @@ type Event struct {
 	Err  error
 
 	// Duration counts from the start of the call for EventWait, EventEnter and
-	// EventFlight, and from entry for the others.
+	// EventFlight, from the start of the pause for EventResume, and from entry
+	// for the others.
 	Duration time.Duration
 
 	Token  int64 // from EventEnter on
 	Shared bool  // for EventFlight: another caller ran it
+
+	// For EventPause and EventResume.
+	Reason PauseReason
+	Server string // the master's address; empty where Sentinel chooses it
 }
 
 // forEngine returns nil for a nil observer, so that no event is made.

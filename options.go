@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wire"
 )
 
 const (
@@ -42,14 +43,11 @@ type settings struct {
 }
 
 type clientSettings struct {
-	defaults     settings
-	prefix       string
-	logger       *slog.Logger
-	replicas     int
-	ackTimeout   time.Duration
-	restartGrace time.Duration
-	interop      bool
-	observer     Observer
+	defaults settings
+	policy   wire.Policy
+	logger   *slog.Logger
+	interop  bool
+	observer Observer
 }
 
 // optionSet is the options that mean something in some place.
@@ -154,7 +152,7 @@ func Encoding(codec Codec) Option {
 // Clients exclude each other only under the same prefix.
 func Prefix(prefix string) ClientOption {
 	return clientOption(func(c *clientSettings) error {
-		c.prefix = prefix
+		c.policy.Prefix = prefix
 		return shortEnough("the prefix", prefix)
 	})
 }
@@ -191,7 +189,7 @@ func Logger(logger *slog.Logger) ClientOption {
 // Replicas(n) they stop while fewer than n are left. 0 turns all of this off.
 func Replicas(n int) ClientOption {
 	return clientOption(func(c *clientSettings) error {
-		c.replicas = n
+		c.policy.Replicas = n
 		return atLeast("Replicas", n, 0)
 	})
 }
@@ -201,7 +199,7 @@ func Replicas(n int) ClientOption {
 // 1 s, and the range 1 ms to 1 min. Give every Client under a prefix the same.
 func AckTimeout(d time.Duration) ClientOption {
 	return clientOption(func(c *clientSettings) error {
-		c.ackTimeout = d
+		c.policy.AckTimeout = d
 		if d > time.Minute {
 			return fmt.Errorf("AckTimeout is %v, and may be at most %v", d, time.Minute)
 		}
@@ -211,11 +209,21 @@ func AckTimeout(d time.Duration) ClientOption {
 
 // RestartGrace sets how long after a master's restart no new holder gets in,
 // since the old server may have granted leases that the new one forgot; 0 turns
-// that off. The default is the longest TTL that the Client has used.
+// that off. The default is each call's own TTL. Set it to the longest TTL under
+// which a name is held, if callers of one name disagree.
 func RestartGrace(d time.Duration) ClientOption {
 	return clientOption(func(c *clientSettings) error {
-		c.restartGrace = d
+		c.policy.RestartGrace = d
 		return atLeast("RestartGrace", d, 0)
+	})
+}
+
+// AllowEviction lets the Client take locks on a server with an allkeys
+// maxmemory-policy, which may drop a held lock or a Value at any time.
+func AllowEviction() ClientOption {
+	return clientOption(func(c *clientSettings) error {
+		c.policy.AllowEviction = true
+		return nil
 	})
 }
 

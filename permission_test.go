@@ -55,13 +55,10 @@ func TestMissingPermissionIsDeniedAtOnce(t *testing.T) {
 
 func TestMissingProtectionIsWarnedOfOnce(t *testing.T) {
 	e := onRedis(t)
-	type wrapper struct{ redis.UniversalClient }
 	rdb, _ := e.connect(nil)
 	healthy := e.warm()
-	e.server.Do("config", "set", "maxmemory", "1gb")
-	e.server.Do("config", "set", "maxmemory-policy", "volatile-lru")
 
-	for warning, p := range map[string]*process{"unknown type": e.processOn(wrapper{rdb}), "volatile-lru": e.process()} {
+	for warning, p := range map[string]*process{"unknown type": e.processOn(wrapper{rdb}), "not protected against restart": e.user("~*", "&*", "+@all", "-info")} {
 		for range 3 {
 			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 			e.admin.ScriptFlush(e.ctx)

@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -94,17 +92,6 @@ func TestRenewalIsRetriedAndNeverQueuesBehindAHungOne(t *testing.T) {
 			require.NoError(e, lease.Unlock())
 		}
 	})
-}
-
-func TestApplicationThatFillsItsPoolDoesNotStarveTheLock(t *testing.T) {
-	e := onRedis(t)
-	rdb, _ := e.connect(func(o *redis.Options) { o.PoolSize = 1 })
-	go rdb.BLPop(e.ctx, 0, "never")
-	e.until("the pool is taken", func() bool { return e.server.Says("blocked_clients:1") })
-	require.NoError(e, e.processOn(rdb).guard(guard.TTL(ttl)).WithLock(e.ctx, func(int) error {
-		time.Sleep(2 * ttl)
-		return nil
-	}))
 }
 
 func TestRenewAndHandOffWorkOverMaxmemory(t *testing.T) {

@@ -7,6 +7,7 @@
 package guardtest
 
 import (
+	"context"
 	"sync"
 	"testing"
 
@@ -51,6 +52,20 @@ func Down(t testing.TB, c *guard.Client) (up func()) {
 	front := processOf(t, c).server.front
 	front.Down()
 	return front.Heal
+}
+
+// Restart restarts c's Redis without persistence: every lock, Value and kept
+// result is gone. As in production, holders lose their locks a moment later, and
+// a new hold waits until its TTL, or guard.RestartGrace, has passed.
+func Restart(t testing.TB, c *guard.Client) {
+	t.Helper()
+	s := processOf(t, c).server
+	s.front.Down()
+	defer s.front.Heal()
+	s.memory.Forget()
+	if err := s.admin.ScriptFlush(context.Background()).Err(); err != nil {
+		t.Errorf("guardtest: %v", err)
+	}
 }
 
 // Disconnect cuts c alone off from Redis, until reconnect is called. To other

@@ -81,3 +81,23 @@ func TestLeasesExpireOnTheBubblesClock(t *testing.T) {
 		require.ErrorIs(t, lease.Unlock(), guard.ErrLost)
 	})
 }
+
+func TestRestartLosesHoldsAndPausesForTheTTL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, began := guardtest.New(t), time.Now()
+		lease, err := guard.NewMutex(client, "job").Lock(t.Context())
+		require.NoError(t, err)
+		assert.Zero(t, time.Since(began), "a first lock has no delay")
+
+		guardtest.Restart(t, client)
+		_, err = guard.NewMutex(guardtest.Peer(t, client), "job").TryLock(t.Context())
+		require.ErrorIs(t, err, guard.ErrUnavailable)
+		require.ErrorIs(t, client.Health(t.Context()), guard.ErrUnavailable)
+		require.ErrorIs(t, context.Cause(lease.Context()), guard.ErrLost)
+
+		_, err = guard.NewMutex(client, "job").Lock(t.Context())
+		require.NoError(t, err)
+		assert.InDelta(t, 30.5, time.Since(began).Seconds(), 0.5)
+		require.NoError(t, client.Health(t.Context()))
+	})
+}

@@ -2,6 +2,7 @@ package guardtest
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"net"
 	"slices"
@@ -9,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/memredis"
 	"github.com/guard/guard/internal/redistest"
 	"github.com/guard/guard/internal/script"
 )
@@ -21,8 +22,9 @@ import (
 // server is an in-memory Redis and everything connected to it.
 type server struct {
 	testing.TB
-	opts  []guard.ClientOption
-	front *redistest.Proxy // carries every client's connections
+	opts   []guard.ClientOption
+	memory *memredis.Server
+	front  *redistest.Proxy // carries every client's connections
 
 	admin *redis.Client // bypasses every fault
 
@@ -32,12 +34,11 @@ type server struct {
 }
 
 func newServer(t testing.TB, opts []guard.ClientOption) *server {
-	// There are no replicas or restarts to watch for, or to warn about.
-	s := &server{TB: t, opts: slices.Concat([]guard.ClientOption{guard.Replicas(0), guard.RestartGrace(0)}, opts)}
+	s := &server{TB: t, opts: opts}
 	t.Cleanup(s.close)
 
-	memory := miniredis.NewMiniRedis()
-	memory.ClockTTL(true)
+	memory := memredis.New()
+	s.memory = memory
 	s.Cleanup(memory.Close)
 	s.front = redistest.NewMemoryProxy(s, memory.Dial)
 	s.admin = s.connect(redistest.NewMemoryProxy(s, memory.Dial))
@@ -64,7 +65,7 @@ func (s *server) close() {
 func (s *server) newClient(t testing.TB, opts []guard.ClientOption) *guard.Client {
 	network := redistest.NewMemoryProxy(s, s.front.Connect)
 	opts = slices.Concat(s.opts, opts)
-	c, inspector := guard.NewClient(s.connect(network), opts...), guard.NewClient(s.admin, opts...)
+	c, inspector := guard.NewClient(s.connect(network), opts...), guard.NewClient(s.admin, append(opts, guard.Logger(slog.New(slog.DiscardHandler)), guard.Observe(unobserved{}))...)
 	s.mu.Lock()
 	s.inspectors = append(s.inspectors, inspector)
 	s.mu.Unlock()
@@ -82,6 +83,11 @@ func (s *server) newClient(t testing.TB, opts []guard.ClientOption) *guard.Clien
 	})
 	return c
 }
+
+// unobserved keeps what an inspector sees from the test's observer.
+type unobserved struct{}
+
+func (unobserved) Observe(ctx context.Context, _ guard.Event) context.Context { return ctx }
 
 func (s *server) connect(network *redistest.Proxy) *redis.Client {
 	rdb := redis.NewClient(&redis.Options{
@@ -122,7 +128,7 @@ func (s *server) breakLocks(t testing.TB, chosen func(name string) bool) (held b
 	}
 	for key := range keys {
 		call := script.Break(key, math.MaxInt64, "")
-		if err := s.admin.Eval(ctx, call.Script.Source, call.Args[:1], call.Args[1]).Err(); err != nil {
+		if err := s.admin.Eval(ctx, call.Script.Text("", true), call.Args[:1], call.Args[1]).Err(); err != nil {
 			t.Errorf("guardtest: %v", err)
 		}
 	}

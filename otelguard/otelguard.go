@@ -48,6 +48,7 @@ type observer struct {
 	group  func(string) string
 
 	waits, holds, flights metric.Float64Histogram
+	paused                metric.Int64UpDownCounter
 	held                  metric.Int64UpDownCounter
 	losses, renewals      metric.Int64Counter
 }
@@ -67,6 +68,7 @@ func New(opts ...Option) guard.Observer {
 	o.holds = seconds("guard.hold.duration", "Time from entry to release")
 	o.flights = seconds("guard.flight.duration", "Time spent in Flight.Do")
 	o.held = handled(o.meter.Int64UpDownCounter("guard.holds", metric.WithDescription("Holds under way")))
+	o.paused = handled(o.meter.Int64UpDownCounter("guard.pauses", metric.WithDescription("Pauses under way")))
 	o.losses = handled(o.meter.Int64Counter("guard.losses", metric.WithDescription("Holds that ended early")))
 	o.renewals = handled(o.meter.Int64Counter("guard.renewal.failures", metric.WithDescription("Renewals that failed")))
 	return o
@@ -84,7 +86,7 @@ type holdSpan struct{}
 
 func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 	lock := []attribute.KeyValue{attribute.String("guard.kind", string(e.Kind))}
-	if o.group != nil {
+	if o.group != nil && e.Name != "" {
 		lock = append(lock, name(o.group(e.Name)))
 	}
 	outcome := attribute.String("guard.outcome", outcomeOf(e.Err))
@@ -120,6 +122,10 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 		o.holds.Record(ctx, e.Duration.Seconds(), with(outcome))
 		hold.SetAttributes(outcome)
 		hold.End()
+	case guard.EventPause:
+		o.paused.Add(ctx, 1, metric.WithAttributes(attribute.String("guard.reason", string(e.Reason))))
+	case guard.EventResume:
+		o.paused.Add(ctx, -1, metric.WithAttributes(attribute.String("guard.reason", string(e.Reason))))
 	case guard.EventFlight:
 		o.flights.Record(ctx, e.Duration.Seconds(), with(outcome, attribute.Bool("guard.shared", e.Shared)))
 	}
@@ -140,7 +146,8 @@ func outcomeOf(err error) string {
 	if err == nil {
 		return "ok"
 	}
-	if failure, ok := errors.AsType[*guard.Error](err); ok && outcomes[failure.Kind] != "" {
+	var failure *guard.Error
+	if errors.As(err, &failure) && outcomes[failure.Kind] != "" {
 		return outcomes[failure.Kind]
 	}
 	return "error"

@@ -73,6 +73,10 @@ func measure(t *testing.T, opts ...otelguard.Option) (series []string) {
 	_, _, err = guard.NewFlight[int](client, "report").Do(t.Context(), "key", func(context.Context) (int, error) { return 1, nil })
 	require.NoError(t, err)
 
+	guardtest.Restart(t, client)
+	require.ErrorIs(t, client.Health(t.Context()), guard.ErrUnavailable)
+	time.Sleep(2 * time.Second)
+
 	var collected metricdata.ResourceMetrics
 	require.NoError(t, reader.Collect(t.Context(), &collected))
 	for _, m := range collected.ScopeMetrics[0].Metrics {
@@ -99,7 +103,7 @@ func TestMetricsHaveNoLockNamesUnlessAsked(t *testing.T) {
 			"wait.duration kind=mutex,outcome=ok 1", "wait.duration kind=mutex,outcome=busy 1", "wait.duration kind=flight,outcome=ok 1",
 			"hold.duration kind=mutex,outcome=lost 1", "hold.duration kind=flight,outcome=ok 1",
 			"holds kind=mutex 0", "holds kind=flight 0", "losses kind=mutex 1",
-			"flight.duration kind=flight,outcome=ok,shared=false 1",
+			"pauses reason=restart 1", "flight.duration kind=flight,outcome=ok,shared=false 1",
 		}, measure(t))
 
 		family := otelguard.MetricName(func(name string) string { return strings.Split(name, ":")[0] })

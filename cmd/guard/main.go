@@ -50,7 +50,7 @@ func main() {
 	logging.Disable() // its failures reach us as errors
 	err := newRoot().Execute()
 	status := report(err)
-	if exit, ok := errors.AsType[exitError](err); ok && exit.interrupted {
+	if exit, ok := as[exitError](err); ok && exit.interrupted {
 		passOnInterrupt(exit.unseen)
 	}
 	os.Exit(status)
@@ -63,7 +63,7 @@ func newRoot() *cobra.Command {
 	}
 	var server connection
 	server.addFlags(root)
-	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newReaper())
+	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server), newReaper())
 	return root
 }
 
@@ -73,7 +73,7 @@ var urlSecrets = regexp.MustCompile(`(://).*@|(password=)[^&\s"]*`)
 // report prints err, and returns the exit status for it.
 func report(err error) int {
 	status := exitUsage
-	switch exit, decided := errors.AsType[exitError](err); {
+	switch exit, decided := as[exitError](err); {
 	case err == nil:
 		return 0
 	case errors.Is(err, guard.ErrLost):
@@ -91,10 +91,15 @@ func report(err error) int {
 	}
 	if err != nil {
 		prefix := "guard: "
-		if _, named := errors.AsType[*guard.Error](err); named {
+		if _, named := as[*guard.Error](err); named {
 			prefix = ""
 		}
 		fmt.Fprintln(os.Stderr, prefix+urlSecrets.ReplaceAllString(err.Error(), "$1$2***"))
 	}
 	return status
+}
+
+func as[E error](err error) (target E, ok bool) {
+	ok = errors.As(err, &target)
+	return target, ok
 }

@@ -338,3 +338,17 @@ func TestURLsForSentinelClusterAndTLS(t *testing.T) {
 		assert.Contains(t, s.expect(0, "SSL_CERT_FILE=ca.pem REDIS_URL='"+url+"' guard run job -- guard ls"), "job   mutex")
 	}
 }
+
+func TestRunAndHealthAreRefusedAfterARestartThatAnotherClientHasSeen(t *testing.T) {
+	s := newShell(t)
+	assert.Equal(t, "ok\n", s.expect(0, "guard health"))
+	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
+	s.hold("job", stay)
+	s.start("job --ttl 1h", stay) // a waiter, which outlives the holder
+	redistest.Eventually(t, "the second run waits", func() bool { return strings.Contains(s.expect(0, "guard show job"), "waits") })
+
+	s.server.Restart()
+	redistest.Eventually(t, "it gives word", func() bool { return len(s.server.Admin.PubSubChannels(t.Context(), "*restarted*").Val()) > 0 })
+	assert.Contains(t, s.expect(exitUnreachable, "guard run job --no-wait -- true"), "has restarted")
+	assert.Contains(t, s.expect(exitUnreachable, "guard health"), "RestartGrace")
+}

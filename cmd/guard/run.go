@@ -110,7 +110,7 @@ func (j *job) run(client *guard.Client, server *connection) error {
 	if cause := context.Cause(waiting); cause != nil {
 		return cause
 	}
-	if failure, ok := errors.AsType[*guard.Error](err); ok {
+	if failure, ok := as[*guard.Error](err); ok {
 		failure.Result = nil // how the command took its TERM is of no interest
 	}
 	return err

@@ -24,12 +24,14 @@ import (
 	"github.com/guard/guard/internal/wire"
 )
 
-// Store is where locks are kept. No method but Close waits for Redis.
+// Store is where locks are kept. Only Scan and Close wait for Redis.
 type Store interface {
 	Open(request script.Request, wake chan<- struct{}) store.Claim
 	Start(call wire.Call, ttl time.Duration) *store.Op
+	Masters() *store.Op
 	Listen(channel string, wake chan<- struct{}) *notify.Interest
 	Answered() bool
+	Scan(ctx context.Context, pattern string, yield func(key string) bool) error
 
 	Released() <-chan struct{}
 	GiveUpReleases()

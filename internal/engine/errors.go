@@ -1,9 +1,9 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -29,6 +29,7 @@ type Error struct {
 	Name        string
 	Kind, Cause error
 	Ran         bool
+	RetryAfter  time.Duration
 }
 
 func (e *Error) Error() string { return fmt.Sprint(e.Kind, ": ", e.Cause) }
@@ -57,7 +58,7 @@ func (r *Request) GiveUp(reason, obstacle error) error {
 	case errors.Is(obstacle, line.ErrHeld):
 		return r.Refuse(ErrBusy, reason)
 	}
-	cause := cmp.Or(reason, obstacle)
+	cause := obstacle
 	if reason != nil {
 		cause = fmt.Errorf("%w: %w", reason, obstacle)
 	}
@@ -71,5 +72,9 @@ func (r *Request) GiveUp(reason, obstacle error) error {
 	case errors.Is(obstacle, wire.ErrUnsuitable):
 		return r.Refuse(ErrInvalid, cause)
 	}
-	return r.Refuse(ErrUnavailable, cause)
+	failure := &Error{Name: r.Name, Kind: ErrUnavailable, Cause: cause}
+	if pause := pauseIn(obstacle); pause != nil {
+		failure.RetryAfter = max(time.Until(pause.Until), 0)
+	}
+	return failure
 }

@@ -19,9 +19,8 @@ import (
 // its head in Redis's queue.
 type queued struct {
 	*Call
-	waiter    *line.Waiter
-	skipsLine bool
-	hold      *Hold
+	waiter *line.Waiter
+	hold   *Hold
 
 	claim       store.Claim
 	placeholder store.Claim // inherited but unsuitable; keeps the place until claim has one
@@ -36,19 +35,13 @@ type queued struct {
 
 // queue waits for the lock as a new owner, or as a named one.
 func (c *Call) queue(ctx context.Context) (*Hold, error) {
-	q := &queued{Call: c, skipsLine: c.Owner.ID != "" || c.MaxWait == 0}
-	q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, q.skipsLine)
+	q := &queued{Call: c, waiter: c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)}
 	defer q.leave()
 	err := c.Wait(ctx, q, q.waiter.Wake, nil)
 	return q.hold, err
 }
 
-func (q *queued) Obstacle() error {
-	if q.skipsLine {
-		return q.obstacle
-	}
-	return q.waiter.Obstacle(false)
-}
+func (q *queued) Obstacle() error { return q.waiter.Obstacle(false) }
 
 func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
 	leads, left, passed := q.waiter.Look()
@@ -188,7 +181,8 @@ func (q *queued) onEnded(now time.Time, status lease.Status) (Progress, error) {
 // refused reports an obstacle to those behind, and warns of a likely deadlock.
 func (q *queued) refused(now time.Time, obstacle error, wakeAt time.Time) Progress {
 	q.obstacle = obstacle
-	q.waiter.Report(obstacle)
+	pause := pauseIn(obstacle)
+	q.waiter.Report(obstacle, pause != nil && pause.TTL != 0)
 	if warnAt := q.Began.Add(q.TTL); now.Before(warnAt) {
 		wakeAt = wake.Sooner(wakeAt, warnAt)
 	} else if q.waiter.ShouldWarn() {

@@ -43,6 +43,25 @@ func (a *asking) Obstacle() error {
 
 // Ask runs a script that is safe to repeat, riding out an outage as any wait does.
 func (c *Call) Ask(ctx context.Context, call wire.Call) (reply any, err error) {
+	return c.ask(ctx, func() *store.Op { return c.engine.store.Start(call, c.TTL) })
+}
+
+// Scan yields the hashes that match pattern, on every master. It may repeat one.
+func (c *Call) Scan(ctx context.Context, pattern string, yield func(key string) bool) error {
+	if err := c.engine.store.Scan(ctx, pattern, yield); err != nil {
+		return c.GiveUp(nil, err)
+	}
+	return nil
+}
+
+// Masters returns, for each master, a key that it serves and that nothing uses.
+func (c *Call) Masters(ctx context.Context) ([]string, error) {
+	reply, err := c.ask(ctx, c.engine.store.Masters)
+	keys, _ := reply.([]string)
+	return keys, err
+}
+
+func (c *Call) ask(ctx context.Context, start func() *store.Op) (reply any, err error) {
 	if !c.engine.beginWait() {
 		return nil, c.Refuse(ErrClosed, nil)
 	}
@@ -50,7 +69,7 @@ func (c *Call) Ask(ctx context.Context, call wire.Call) (reply any, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, c.GiveUp(err, c.pace.obstacle)
 	}
-	a := &asking{op: c.engine.store.Start(call, c.TTL)}
+	a := &asking{op: start()}
 	if err := c.Wait(ctx, a, a.op.Wake, nil); err != nil {
 		return nil, err
 	}

@@ -24,7 +24,8 @@ func WithAll(ctx context.Context, calls []*Call, fn func(context.Context) error)
 func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 	var holds Holds
 	defer func() {
-		if failure, _ := errors.AsType[*Error](err); failure != nil && errors.Is(failure.Kind, ErrBusy) && ctx.Err() == nil {
+		var failure *Error
+		if errors.As(err, &failure) && errors.Is(failure.Kind, ErrBusy) && ctx.Err() == nil {
 			_ = holds.Release() // so that the caller finds them free, on any Client
 		} else if all == nil {
 			holds.abandon()

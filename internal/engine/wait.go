@@ -125,13 +125,22 @@ func (w *wait) note(obstacle error) (brief bool) {
 	if w.pace.obstacle = obstacle; w.OnObstacle != nil {
 		w.OnObstacle(obstacle)
 	}
-	pause, paused := errors.AsType[*trust.Pause](obstacle)
-	if paused && pause != w.pause {
+	pause := pauseIn(obstacle)
+	if pause != nil && pause != w.pause {
 		if w.pause, w.recheckAt = pause, pause.Recheck; pause.Brief {
 			w.tryBegan, w.pace.satOut, w.answered = pause.Recheck, pause.Recheck, false
 		}
 	}
-	return paused && pause.Brief
+	return pause != nil && pause.Brief
+}
+
+func pauseIn(obstacle error) *trust.Pause {
+	if errors.Is(obstacle, line.ErrHeld) {
+		return nil // the usual case, and without an allocation
+	}
+	var pause *trust.Pause
+	errors.As(obstacle, &pause)
+	return pause
 }
 
 // onRefusal plans the next try, or ends a call that gets none.

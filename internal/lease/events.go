@@ -57,6 +57,10 @@ type (
 		Replicated bool  // the master has replicas that count
 		Unacked    error // and some of them lack the write
 		Barred     error // why the master may admit no new holder yet
+
+		// Ceiling, if not 0, is the highest token that the master can have issued by
+		// the time of the reply, unless its clock has jumped forward.
+		Ceiling int64
 	}
 )
 

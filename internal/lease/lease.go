@@ -31,6 +31,7 @@ type Ticket struct {
 	// known to be the same, and only one acquire can have run. (Otherwise it may
 	// speak of a first ticket that has since expired.) If not, it prompts a renewal.
 	mustAsk bool
+	ceiling int64         // as of answered
 	early   script.Answer // a message that overtook the acquire's reply
 
 	lastAsked  time.Time
@@ -81,6 +82,12 @@ type step struct {
 func (s *step) trusted() bool {
 	lease := s.ttl - s.notice
 	return s.now.Sub(s.confirmed.Time) < lease && time.Duration(s.now.Wall-s.confirmed.Wall) < lease
+}
+
+// plausible reports whether a token fits the master's clock. If that has jumped
+// forward, the holder before may have been expired without notice.
+func (s *step) plausible(token int64) bool {
+	return s.ceiling == 0 || token <= s.ceiling+s.now.Sub(s.answered).Microseconds()
 }
 
 // ask sends the request that fits the state.
@@ -134,7 +141,7 @@ func (s *step) onReply(reply *Reply) {
 // onAccepted takes a reply to a ticket that was not yet granted.
 func (s *step) onAccepted(reply *Reply) {
 	s.confirmed, s.err = reply.To.Sent, nil
-	s.mustAsk = s.mustAsk || reply.Replicated
+	s.mustAsk, s.ceiling = s.mustAsk || reply.Replicated, reply.Ceiling
 	switch {
 	case reply.Barred != nil:
 		s.end(reply.Barred)
@@ -176,7 +183,7 @@ func (s *step) onMessage(news script.Answer) {
 		s.answer = news
 		s.end(ErrGone)
 	case news.Status == script.Granted && s.state == Granted:
-	case news.Status == script.Granted && !s.mustAsk && s.trusted():
+	case news.Status == script.Granted && !s.mustAsk && s.trusted() && s.plausible(news.Token):
 		s.err = nil
 		s.enter(Granted, news)
 	default:

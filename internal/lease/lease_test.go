@@ -8,6 +8,14 @@ import (
 	"github.com/guard/guard/internal/lease"
 )
 
+func TestTokenFromAClockThatHasJumpedPromptsARenewal(t *testing.T) {
+	waits := all(check("acquire"), reply(1, lease.Reply{Answer: queued.Answer, Ceiling: 1000}, "changed"), at(1))
+	play(t, map[string][]step{
+		"at the ceiling": {waits, message(grant(1_001_000), "changed")},
+		"above it":       {waits, message(grant(1_001_001), "renew")},
+	})
+}
+
 func TestTrustRunsFromTheLastConfirmedSend(t *testing.T) {
 	play(t, map[string][]step{
 		"not from the reply":         {asking, at(9), reply(1, granted, "changed"), trustedUntil(28)},

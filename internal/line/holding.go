@@ -78,11 +78,11 @@ func (w *Waiter) Enter(grant *Grant) *Holding {
 	h.weight = max(w.spec.Weight, h.weight)
 
 	if w.inLine {
-		if l.obstacle = nil; w.next != nil && !w.next.fits() {
+		if l.obstacle, l.onlyTTL = nil, 0; w.next != nil && !w.next.fits() {
 			l.obstacle = ErrHeld
 		}
 	}
-	if grant.served++; grant.served == 1 && w.next != nil {
+	if grant.served++; grant.served == 1 && w.behind() != nil {
 		grant.serveUntil, grant.lastArrival = time.Now().Add(timing.PassGrantFor), l.arrivals
 	}
 	return h

@@ -9,6 +9,7 @@ package line
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
@@ -46,6 +47,7 @@ type line struct {
 	shutOut map[*Waiter]bool    // to be woken when a holding ends
 
 	obstacle error            // what the head last met; nil if nothing yet
+	onlyTTL  time.Duration    // if not 0, the obstacle is in the way of this TTL only
 	curious  map[*Waiter]bool // to be woken when there is one
 	warned   bool
 }
@@ -62,6 +64,7 @@ type Waiter struct {
 	spec       script.Spec
 	owner      string // empty unless the caller named one
 	inLine     bool
+	obstacle   error // its own, if it is not in line
 	arrival    uint64
 	prev, next *Waiter
 
@@ -81,6 +84,7 @@ func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Wai
 		w.arrival = l.arrivals
 		l.link(l.tail, w)
 		l.link(w, nil)
+		w.stepAside()
 	}
 	return w
 }
@@ -144,7 +148,7 @@ func (w *Waiter) Leave(unused store.Claim) {
 	delete(l.shutOut, w)
 	delete(l.curious, w)
 	if l.head == nil {
-		l.obstacle = nil
+		l.obstacle, l.onlyTTL = nil, 0
 	} else if wasHead {
 		wake.Signal(l.head.Wake)
 		l.tellCurious()
@@ -157,7 +161,7 @@ func (w *Waiter) Leave(unused store.Claim) {
 func (w *Waiter) OpenBehind(used int, open func(script.Spec) store.Claim) {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
-	for next := w.next; next != nil && next.claim == nil && next.spec.Weight <= next.spec.Limit-used; next = next.next {
+	for next := w.behind(); next != nil && next.claim == nil && next.spec.Weight <= next.spec.Limit-used; next = next.next {
 		used += next.spec.Weight
 		next.claim = open(next.spec)
 	}
@@ -168,10 +172,17 @@ func (w *Waiter) OpenBehind(used int, open func(script.Spec) store.Claim) {
 func (w *Waiter) WithdrawBehind() {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
-	for next := w.next; next != nil && next.claim != nil; next = next.next {
+	for next := w.behind(); next != nil && next.claim != nil; next = next.next {
 		next.claim.Withdraw(0)
 		next.claim = nil
 	}
+}
+
+func (w *Waiter) behind() *Waiter {
+	if !w.inLine {
+		return nil
+	}
+	return w.next
 }
 
 // ShouldWarn reports, once per line, that a holder on this Client is in w's way.

@@ -1,20 +1,47 @@
 package line
 
-// Report tells those behind the head what it has met: ErrHeld, or trouble with Redis.
-func (w *Waiter) Report(obstacle error) {
-	w.line.mu.Lock()
-	defer w.line.mu.Unlock()
-	if w.inLine {
-		w.line.obstacle = obstacle
-		w.line.tellCurious()
+import "github.com/guard/guard/internal/wake"
+
+// Report tells those behind the head what it has met: ErrHeld, or trouble with
+// Redis. If that holds only for the head's TTL, callers with another leave the
+// line to try for themselves.
+func (w *Waiter) Report(obstacle error, ownTTL bool) {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !w.inLine {
+		w.obstacle = obstacle
+		return
+	}
+	if !ownTTL {
+		l.onlyTTL = 0
+	} else if l.onlyTTL != w.spec.TTL {
+		l.onlyTTL = w.spec.TTL
+		for next := w.next; next != nil; next = next.next {
+			next.stepAside()
+		}
+	}
+	l.obstacle = obstacle
+	l.tellCurious()
+}
+
+// stepAside takes a caller behind the head out of a line that waits for another TTL.
+func (w *Waiter) stepAside() {
+	if l := w.line; l.onlyTTL != 0 && l.onlyTTL != w.spec.TTL && l.head != w {
+		l.link(w.prev, w.next)
+		w.inLine = false
+		wake.Signal(w.Wake)
 	}
 }
 
-// Obstacle returns why the line is not moving, or nil if that is not known. In
-// that case a curious caller is woken once it is.
+// Obstacle returns what is in w's way, or nil if that is not known. In that
+// case a curious caller is woken once it is.
 func (w *Waiter) Obstacle(curious bool) error {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
+	if !w.inLine {
+		return w.obstacle
+	}
 	obstacle := w.line.stopped()
 	if obstacle == nil && curious {
 		w.waitIn(&w.line.curious)

@@ -29,7 +29,7 @@ type Interest struct {
 // NewAnnouncements returns Announcements that do nothing until Run.
 func NewAnnouncements(rdb redis.UniversalClient, refused func(error)) *Announcements {
 	a := &Announcements{refused: refused, interests: map[string]map[*Interest]bool{}}
-	a.Listener = New(rdb, a)
+	a.Listener = New(func(f func(redis.UniversalClient)) { f(rdb) }, a)
 	return a
 }
 

@@ -28,9 +28,12 @@ type Handler interface {
 	Refused(err error)
 }
 
+// Connect calls f with a client, which stays open until f returns.
+type Connect func(f func(redis.UniversalClient))
+
 // Listener subscribes to a changing set of channels over one connection.
 type Listener struct {
-	rdb     redis.UniversalClient
+	connect Connect
 	handler Handler
 	pattern bool
 	changed chan struct{}
@@ -41,16 +44,16 @@ type Listener struct {
 }
 
 // New returns a Listener that does nothing until Run.
-func New(rdb redis.UniversalClient, handler Handler) *Listener {
+func New(connect Connect, handler Handler) *Listener {
 	return &Listener{
-		rdb: rdb, handler: handler, channels: map[string]int{},
+		connect: connect, handler: handler, channels: map[string]int{},
 		changed: make(chan struct{}, 1), reset: make(chan struct{}, 1),
 	}
 }
 
 // NewForPatterns returns a Listener whose channels are patterns.
-func NewForPatterns(rdb redis.UniversalClient, handler Handler) *Listener {
-	l := New(rdb, handler)
+func NewForPatterns(connect Connect, handler Handler) *Listener {
+	l := New(connect, handler)
 	l.pattern = true
 	return l
 }
@@ -70,24 +73,40 @@ func (l *Listener) count(channel string, delta int) {
 	wake.Signal(l.changed)
 }
 
+func (l *Listener) wanted() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.channels) > 0
+}
+
 // Reconnect drops the connection, for when it may lead to a former master.
 func (l *Listener) Reconnect() { wake.Signal(l.reset) }
 
 // Run listens until ctx ends or the Redis client is closed.
 func (l *Listener) Run(ctx context.Context) {
 	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(timing.FirstRedial),
-		backoff.WithMaxInterval(timing.LastRedial), backoff.WithMaxElapsedTime(0))
+		backoff.WithMaxInterval(timing.Redial*2/3), backoff.WithMaxElapsedTime(0))
 	for {
+		for !l.wanted() {
+			select {
+			case <-ctx.Done():
+				return
+			case <-l.changed:
+			}
+		}
 		began := time.Now()
-		err := l.listen(ctx)
-		if time.Since(began) > timing.LastRedial {
+		var err error
+		l.connect(func(rdb redis.UniversalClient) { err = l.listen(ctx, rdb) })
+		if time.Since(began) > timing.Redial {
 			retry.Reset()
 		}
 		pause := retry.NextBackOff()
 		switch {
 		case ctx.Err() != nil, errors.Is(err, redis.ErrClosed):
 			return
-		case redis.IsPermissionError(err):
+		case redis.IsAuthError(err):
+			pause = timing.PollEvery
+		case redis.IsPermissionError(err), redis.HasErrorPrefix(err, "unknown command"), redis.HasErrorPrefix(err, "unsupported command"):
 			l.handler.Refused(err)
 			pause = timing.FullPollEvery
 		}
@@ -99,9 +118,9 @@ func (l *Listener) Run(ctx context.Context) {
 	}
 }
 
-// listen serves one connection until it fails, falls silent or is reset.
-func (l *Listener) listen(ctx context.Context) error {
-	pubsub := l.rdb.Subscribe(ctx)
+// listen serves one connection until it fails, falls silent, is reset or is not needed.
+func (l *Listener) listen(ctx context.Context, rdb redis.UniversalClient) error {
+	pubsub := rdb.Subscribe(ctx)
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	defer func() { _ = pubsub.Close() }() // the only way to end a Receive
@@ -111,7 +130,6 @@ func (l *Listener) listen(ctx context.Context) error {
 		return err
 	}
 	heard, failed := make(chan struct{}, 1), make(chan error, 1)
-	wake.Signal(heard) // with no channels, nothing comes before the first PONG
 	reader.Go(func() { failed <- l.read(ctx, pubsub, heard) })
 
 	ping := time.NewTicker(timing.PingEvery)
@@ -128,10 +146,13 @@ func (l *Listener) listen(ctx context.Context) error {
 		case <-ping.C:
 			select {
 			case <-heard:
-				err = pubsub.Ping(ctx)
 			default:
 				return nil
 			}
+			if !l.wanted() {
+				return nil
+			}
+			err = pubsub.Ping(ctx)
 		}
 	}
 	return err

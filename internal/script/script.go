@@ -19,6 +19,19 @@ func load(name string) *wire.Script {
 	return &wire.Script{Source: includes.Replace(read(name))}
 }
 
+// reportingTokens marks a script whose reply is an Answer, and which of its
+// Call's Args, if any, is the floor.
+func reportingTokens(s *wire.Script, floorArg int) *wire.Script {
+	s.FloorArg, s.Token = floorArg, func(reply any) int64 {
+		if parts, ok := reply.([]any); ok && len(parts) > 1 {
+			reply = parts[1]
+		}
+		token, _ := reply.(int64)
+		return token
+	}
+	return s
+}
+
 func read(name string) string {
 	text, err := files.ReadFile("lua/" + name)
 	if err != nil {

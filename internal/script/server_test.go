@@ -57,7 +57,7 @@ func (s *server) run(t require.TestingT, call wire.Call) any {
 	if s.scripts[call.Script] == nil {
 		// The key that outlasts its last token would expire on the real clock.
 		source := strings.NewReplacer("redis.call('time')", "redis.call('hmget', 'clock', 's', 'us')",
-			"now + 1) - now", "now + 30000) - now").Replace(call.Script.Source)
+			"now + 1) - now", "now + 30000) - now").Replace(call.Script.Text("", true))
 		s.scripts[call.Script] = redis.NewScript(source)
 	}
 	var args []any

@@ -15,6 +15,9 @@ import (
 var (
 	inspect   = load("inspect.lua")
 	breakLock = load("break.lua")
+
+	// Reap takes one key, and deletes it if it is a lock that nobody holds or awaits.
+	Reap = load("reap.lua")
 )
 
 // Snapshot is a lock at one moment, without its expired tickets.
@@ -43,7 +46,7 @@ func Break(key string, newest int64, announce string) wire.Call {
 	if announce != "" {
 		args = append(args, announce)
 	}
-	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite}
+	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite, Shared: announce != ""}
 }
 
 // ParseSnapshot reads the reply to Inspect.
@@ -76,6 +79,9 @@ func parseLone(fields map[string]string, now time.Time) Snapshot {
 	granted := time.Unix(header.number(2), header.number(3)*1000)
 	p := Member{Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
 	p.Age, p.TimeLeft = now.Sub(granted), time.UnixMilli(granted.UnixMilli()+header.number(9)).Sub(now)
+	if p.TimeLeft <= 0 {
+		return Snapshot{} // on a server where locks have no TTL
+	}
 	p.describe(header[10])
 	for field := range fields {
 		if field != "~" {

@@ -79,7 +79,7 @@ func (s *server) advance(to time.Time) {
 
 func (s *server) run(call wire.Call) any {
 	if s.hashes[call.Script] == "" {
-		s.hashes[call.Script] = s.command("SCRIPT", "LOAD", call.Script.Source).(string)
+		s.hashes[call.Script] = s.command("SCRIPT", "LOAD", call.Script.Text("", true)).(string)
 	}
 	return s.command(append([]string{"EVALSHA", s.hashes[call.Script], strconv.Itoa(call.Keys)}, call.Args...)...)
 }

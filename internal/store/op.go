@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -15,9 +16,8 @@ type Op struct {
 	// Wake is signalled by every reply.
 	Wake chan struct{}
 
-	sender *wire.Sender
-	call   wire.Call
-	hung   time.Duration
+	send       func()
+	hung, slow time.Duration
 
 	mu       sync.Mutex
 	status   OpStatus
@@ -35,12 +35,28 @@ type OpStatus struct {
 
 // Start sends call on behalf of a lock with the given TTL.
 func (s *Single) Start(call wire.Call, ttl time.Duration) *Op {
-	op := &Op{Wake: make(chan struct{}, 1), sender: s.sender, call: call, status: OpStatus{Err: lease.ErrNoAnswer}}
 	// A repeat would only take bandwidth from a request that is merely large.
-	op.hung = timing.Hung(ttl)/2 + timing.Transfer(call.Bytes)
-	op.call.Done = op.onReply
+	op := newOp(ttl, timing.Transfer(call.Bytes))
+	call.Done = op.onReply
+	op.send = func() { s.sender.Send(call) }
 	op.Retry()
 	return op
+}
+
+// Masters starts an Op whose Reply is a []string: for each master, a key that it
+// serves and that nothing uses.
+func (s *Single) Masters() *Op {
+	op := newOp(timing.DefaultTTL, 0)
+	op.send = func() { s.sender.Masters(op.onReply) }
+	op.Retry()
+	return op
+}
+
+func newOp(ttl, transfer time.Duration) *Op {
+	return &Op{
+		Wake: make(chan struct{}, 1), status: OpStatus{Err: lease.ErrNoAnswer},
+		hung: timing.Hung(ttl)/2 + transfer, slow: timing.FirstTry + transfer,
+	}
 }
 
 // Retry sends the call again, unless it is confirmed or a recent send is still out.
@@ -51,13 +67,13 @@ func (op *Op) Retry() {
 	if due {
 		op.inDoubt++
 		if op.lastSent.IsZero() {
-			op.status.Pending = now.Add(timing.FirstTry + timing.Transfer(op.call.Bytes))
+			op.status.Pending = now.Add(op.slow)
 		}
 		op.lastSent = now
 	}
 	op.mu.Unlock()
 	if due {
-		op.sender.Send(op.call)
+		op.send()
 	}
 }
 
@@ -75,11 +91,11 @@ func (op *Op) onReply(reply wire.Reply) {
 	switch {
 	case op.status.Err == nil:
 	case reply.Err != nil:
-		if op.status.Err = reply.Err; wire.NotRun(reply.Err) {
+		if op.status.Err = reply.Err; reply.NotRun() {
 			op.inDoubt--
 		}
-	case reply.Unacked != nil:
-		op.status.Err = reply.Unacked
+	case reply.Unacked != nil || reply.Barred != nil:
+		op.status.Err = cmp.Or(reply.Unacked, reply.Barred)
 	default:
 		op.status.Reply, op.status.Err = reply.Value, nil
 		op.inDoubt--

@@ -1,15 +1,14 @@
 package store
 
 import (
+	"context"
 	"crypto/rand"
-	"errors"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -20,16 +19,11 @@ import (
 	"github.com/guard/guard/internal/wire"
 )
 
-// AutoGrace makes the grace after a restart the longest TTL used so far.
-const AutoGrace = -1
-
 // Config is fixed for a store's life.
 type Config struct {
-	Prefix       string
-	Replicas     int // or wire.AutoReplicas
-	AckTimeout   time.Duration
-	RestartGrace time.Duration // or AutoGrace
-	Warn         func(message string, cause error)
+	wire.Policy
+	Warn  func(message string, cause error)
+	Pause func(wire.PauseEvent)
 }
 
 // Single is the tickets of one Client on one deployment.
@@ -42,11 +36,10 @@ type Single struct {
 	releasing wake.Tally // tickets whose release Redis has yet to confirm
 	closing   atomic.Bool
 
-	mu         sync.Mutex
-	issued     uint64
-	longestTTL time.Duration
-	live       map[string]*ticket // those that messages may concern
-	backlogs   map[string]backlog // by key
+	mu       sync.Mutex
+	issued   uint64
+	live     map[string]*ticket // those that messages may concern
+	backlogs map[string]backlog // by key
 }
 
 // New does no I/O. It fails if locks cannot be safe on rdb.
@@ -57,10 +50,7 @@ func New(rdb redis.UniversalClient, config Config) (*Single, error) {
 	s.process = script.NewProcess(host, os.Getpid(), channel)
 
 	var err error
-	s.sender, err = wire.New(rdb, wire.Config{
-		Channel: channel, Prefix: config.Prefix, Replicas: config.Replicas, AckTimeout: config.AckTimeout,
-		WatchRestarts: config.RestartGrace != 0, Events: events{s},
-	})
+	s.sender, err = wire.New(rdb, wire.Config{Policy: config.Policy, Channel: channel, Reap: script.Reap, Events: events{s}})
 	return s, err
 }
 
@@ -76,7 +66,6 @@ func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 		r.Owner = script.Owner{ID: r.ID, Field: r.ID}
 	}
 	s.live[r.ID] = t
-	s.longestTTL = max(s.longestTTL, r.TTL)
 	deferred := s.defers(t, named)
 	s.mu.Unlock()
 
@@ -99,28 +88,14 @@ func (s *Single) forget(t *ticket, cleared bool) {
 	}
 }
 
-var errRestartGrace = errors.New("the master has restarted, and leases that it forgot may still be running")
-
-// barred returns an error until the leases that a restarted master forgot have run out.
-func (s *Single) barred(r *script.Request, restarted time.Time) error {
-	if restarted.IsZero() || r.Reenter != 0 {
-		return nil
-	}
-	grace := s.config.RestartGrace
-	if grace == AutoGrace {
-		s.mu.Lock()
-		grace = s.longestTTL
-		s.mu.Unlock()
-	}
-	if time.Since(restarted) < grace {
-		return errRestartGrace
-	}
-	return nil
-}
-
 // Listen signals wake when another library may have announced a release on channel.
 func (s *Single) Listen(channel string, wake chan<- struct{}) *notify.Interest {
 	return s.sender.Announcements().Listen(channel, wake)
+}
+
+// Scan yields the hashes that match pattern, on every master. It may repeat one.
+func (s *Single) Scan(ctx context.Context, pattern string, yield func(key string) bool) error {
+	return s.sender.Scan(ctx, pattern, yield)
 }
 
 // Answered reports whether Redis has ever answered, even with an error.
@@ -159,5 +134,13 @@ func (e events) Doubt() {
 		t.step(lease.Doubt{}, nil)
 	}
 }
+
+func (e events) HasTickets() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.live) > 0
+}
+
+func (e events) Pause(event wire.PauseEvent) { e.config.Pause(event) }
 
 func (e events) Warn(message string, cause error) { e.config.Warn(message, cause) }

@@ -58,8 +58,42 @@ const (
 	// StaleAfter is how long a poll is believed. After that a call waits for one.
 	StaleAfter = 3 * PollEvery
 
-	// FormerMaster is how long connections to a replaced master may live on.
-	FormerMaster = time.Minute
+	// FormerMaster is how long a master that no longer answers is remembered, in
+	// case another turns out to be its successor.
+	FormerMaster = 24 * time.Hour
+
+	// IdleAfter is how long a Client with no call and no ticket goes on watching.
+	// Some services bill by the command.
+	IdleAfter = 30 * time.Second
+
+	// Reroute is how often a master that may have been replaced is dialled anew,
+	// which asks Sentinel, or DNS, where the master is now.
+	Reroute = 250 * time.Millisecond
+)
+
+// Restarts. A Client that knew the earlier master must be back, and have given
+// word, before a new Client stops waiting for it:
+//
+//	Redial + a few round trips < WordWait < 1 s
+const (
+	// Redial is the longest pause before a Client with tickets tries a master again.
+	Redial = 200 * time.Millisecond
+
+	// WordWait is how long a young master must have been answering.
+	WordWait = 950 * time.Millisecond
+
+	// Watched is how long after a master last answered a change is taken to be new.
+	Watched = time.Minute
+
+	// ClockNoise is the largest jump of a master's clock that every lease survives.
+	ClockNoise = MinTTL / 5
+)
+
+// Sweeping up locks that have no TTL. A page of 1,000 keys takes Redis about a
+// millisecond, and the Clients of a server share this pace among them.
+const (
+	SweepPage = 200 * time.Millisecond
+	SweepRest = time.Minute // between passes
 )
 
 // Leases. Renewals start at a third of the TTL, and an outage of another third
@@ -80,7 +114,7 @@ func DefaultNotice(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.S
 func RenewAfter(ttl time.Duration) time.Duration { return ttl / 3 }
 
 // RenewAgain spaces further tries, whether the earlier ones failed or are still out.
-func RenewAgain(ttl time.Duration) time.Duration { return ttl / 20 }
+func RenewAgain(ttl time.Duration) time.Duration { return min(ttl/20, DefaultTTL/20) }
 
 // Silence is how long a request may be out before that counts as trouble.
 func Silence(ttl time.Duration) time.Duration { return min(ttl/3, FirstTry) }
@@ -141,8 +175,12 @@ const (
 	// answer to its own health check.
 	PingEvery = 5 * time.Second
 
-	// FirstRedial and LastRedial bound the pause before a subscription is made again.
-	FirstRedial, LastRedial = 20 * time.Millisecond, time.Second
+	// FirstRedial is the pause before a subscription is made again. It grows to Redial.
+	FirstRedial = 20 * time.Millisecond
+
+	// ReadTimeout stands in where the user's client has none. A connection that
+	// never answers would otherwise never be replaced.
+	ReadTimeout = 5 * time.Second
 )
 
 // Transfer is the time that a request of the given size gets beyond the usual:

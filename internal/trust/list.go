@@ -50,10 +50,13 @@ func (l List) find(addr string) (Replica, bool) {
 	return Replica{}, false
 }
 
+// Hidden is the Addr under which a hosted service shows a replica that it keeps to itself.
+const Hidden = "0.0.0.0:0"
+
 // real is false for a tool that only reads the stream, and cannot be promoted.
 func (r Replica) real() bool {
 	addr, _, _ := strings.Cut(r.Addr, twin)
-	return !strings.HasSuffix(addr, ":0")
+	return addr == Hidden || !strings.HasSuffix(addr, ":0")
 }
 
 func (l List) loading(r Replica) bool { return !r.Online || r.Offset == 0 && l.Offset != 0 }

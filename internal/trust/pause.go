@@ -8,6 +8,8 @@ type Reason string
 // The reasons.
 const (
 	ReplicaMissing Reason = "replica"
+	Restarted      Reason = "restart"
+	ClockJumped    Reason = "clock"
 )
 
 // Pause says that a master answers, but is not to be believed for now.
@@ -17,6 +19,9 @@ type Pause struct {
 
 	Until   time.Time // its end, if that is known
 	Recheck time.Time // when it is worth another try, if sooner than usual
+
+	// TTL, if not 0, says that calls with another TTL have another pause.
+	TTL time.Duration
 
 	// Brief says that the pause is only this Client's caution on meeting the
 	// master. Even a call that may not wait sits it out, or a program that makes

@@ -6,6 +6,9 @@
 // replica stops counting only after a referee has confirmed that this master
 // was not replaced (referee.go). Clients share what they know of the replicas
 // through a record on the master (record.go).
+//
+// A master may also have forgotten what it confirmed, because it has restarted
+// (memory.go) or its clock has jumped (clock.go).
 package trust
 
 import (
@@ -15,6 +18,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
 )
 
 // Standing is whether a replica must acknowledge writes.
@@ -45,6 +49,7 @@ type Replicas struct {
 	members []*member
 	referee referee
 
+	starved bool      // the last write lacked the Minimum
 	noticed time.Time // when this Client last learned of a further missing replica
 }
 
@@ -119,10 +124,10 @@ func (r *Replicas) Acks() int {
 // to let replicas show that they are back; 0 if there is none to try.
 func (r *Replicas) ProbeAcks() int {
 	trying := r.count(func(m *member) bool { return m.answering && (m.Standing == Missing || m.Standing == Dropped) })
-	if trying == 0 {
+	if trying == 0 && !r.starved {
 		return 0
 	}
-	return trying + r.count(func(m *member) bool { return m.answering && m.Standing == Counted })
+	return max(trying+r.count(func(m *member) bool { return m.answering && m.Standing == Counted }), r.config.Minimum)
 }
 
 // See takes in the master's list of replicas.
@@ -205,19 +210,21 @@ func (r *Replicas) Judge(now time.Time, wait Wait) error {
 		case has && m.Standing != Seen:
 			m.set(Counted, now)
 		case !has && m.counts() && wait.Acked < wait.Asked: // it has had its time
-			replica, _ := wait.find(m.Addr)
-			r.miss(m, now, replica.silentSince(now))
+			if replica, _ := wait.find(m.Addr); replica.Online {
+				r.miss(m, now, wake.Sooner(replica.silentSince(now), now.Add(-r.config.AckTimeout)))
+			}
 		}
 	}
 	r.See(now, wait.List)
 	r.Settle(now)
 
+	r.starved = wait.Acked < r.config.Minimum
 	needed := r.Counted()
 	lacking := r.count(func(m *member) bool { return m.counts() && !wait.has(m.Addr, wait.Acked) })
 	switch {
 	case lacking == 0 && wait.Acked >= needed:
 		return nil
-	case !r.Short() && wait.Acked >= r.config.Minimum:
+	case !r.Short() && !r.starved:
 		return ErrInconclusive
 	}
 	return r.shortfall(now, min(wait.Acked, needed-lacking), needed)
@@ -229,7 +236,30 @@ func (r *Replicas) Intact(now time.Time, list List) error {
 	if r.See(now, list); !r.Short() {
 		return nil
 	}
-	return r.shortfall(now, r.count(func(m *member) bool { return m.Standing == Counted }), r.Counted())
+	return r.Pause(now)
+}
+
+// Pause returns the pause that is under way, or nil.
+func (r *Replicas) Pause(now time.Time) *Pause {
+	acked := r.count(func(m *member) bool { return m.Standing == Counted })
+	if r.starved {
+		acked = min(acked, r.config.Minimum-1)
+	} else if !r.Short() {
+		return nil
+	}
+	return r.shortfall(now, acked, r.Counted())
+}
+
+// Confirmed returns an offset that every counted replica has, or 0. Where none
+// counts, whatever the master has is confirmed.
+func (r *Replicas) Confirmed(list List) int64 {
+	offset := list.Offset
+	for _, m := range r.members {
+		if replica, _ := list.find(m.Addr); m.counts() {
+			offset = min(offset, replica.Offset)
+		}
+	}
+	return offset
 }
 
 // isAt reports whether a replica was ever seen at addr.

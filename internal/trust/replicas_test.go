@@ -155,7 +155,8 @@ func TestWhenAReplicaStopsCounting(t *testing.T) {
 		"silence counts from its start": {
 			see("a"), at(2), see("a~2"), serving, at(10), see("a~10"), paused, acks(0), probes(0), at(16.9), paused, at(17), serving,
 		},
-		"a resync counts from now": {see("a"), at(10), see("a!"), at(24.9), paused},
+		"slowness counts from the write": {see("a"), at(1), write(0, 1, "a", "0 of 1"), at(14.9), paused, at(15), serving},
+		"a resync counts from now":       {see("a"), at(10), see("a!"), at(24.9), paused},
 		"a slow one stays out until it is in time": {
 			see("a b"), write(1, 2, "a b@90", "1 of 2"), at(3), see("a b"), counted(1), probes(2),
 			write(1, 2, "a b@90", confirmed), serving, counted(1),

@@ -34,13 +34,13 @@ type acknowledgement struct {
 
 // askReplicas ends a pipeline. WAIT covers only its own connection, and the
 // list after it says which replicas have answered.
-func (m *master) askReplicas(p pipeline, run *run, waits bool, acks int) acknowledgement {
+func (m *master) askReplicas(p *pipeline, run *run, waits bool, acks int) acknowledgement {
 	a := acknowledgement{waits: waits}
 	if waits && acks > 0 {
 		a.asked, a.wait = acks, p.do("wait", acks, max(m.sender.AckTimeout.Milliseconds(), 1))
 	}
 	switch {
-	case run.runID != "":
+	case run.infoLists:
 		a.list = p.do("info", "replication")
 	case !run.noRole.Load():
 		a.list = p.do("role")
@@ -53,15 +53,16 @@ func (m *master) judge(run *run, a acknowledgement) (verdict error) {
 	result := trust.Wait{Asked: a.asked}
 	if a.wait != nil {
 		var err error
-		if result.Acked, err = a.wait.Int(); unknownCommand(err) {
-			return fmt.Errorf("%w: it has no WAIT, so replicas cannot acknowledge a lock: %w", ErrUnsuitable, err)
+		if result.Acked, err = a.wait.Int(); unknownCommand(err) || refused(err) && !Denied(err) {
+			return fmt.Errorf("%w: it has no WAIT, so its replicas cannot acknowledge a lock; "+
+				"accept the risk of a failover with Replicas(0): %w", ErrUnsuitable, err)
 		} else if err != nil {
-			return fmt.Errorf("waiting for replicas: %w", err)
+			return fmt.Errorf("waiting for replicas, which Replicas(0) turns off: %w", err)
 		}
 	}
 	switch {
 	case a.list == nil:
-	case run.runID == "" && a.list.Err() == nil:
+	case !run.infoLists && a.list.Err() == nil:
 		result.List = parseRole(a.list.Val())
 	case run.describedBy(a.list):
 		result.List = info(text(a.list)).replicas()
@@ -76,6 +77,9 @@ func (m *master) judge(run *run, a acknowledgement) (verdict error) {
 			verdict = r.Intact(time.Now(), result.List)
 		}
 	})
+	if a.list != nil {
+		m.noteList(run, result.List)
+	}
 	return verdict
 }
 
@@ -90,16 +94,12 @@ func (m *master) conclude(run *run, a acknowledgement, key string) error {
 	return verdict
 }
 
-// probe gives missing and dropped replicas a write to acknowledge, and records
-// those that do at once, since this Client may be about to close.
-func (m *master) probe(run *run) {
-	var acks int
-	run.view(func(r *trust.Replicas) { acks = r.ProbeAcks() })
-	key := m.lastKey.Load()
-	if acks == 0 || key == nil {
-		return
-	}
-	_ = m.touchAndWait(run, *key, acks) // the next poll tries again
+// probe records the replicas that acknowledge at once, since this Client may be about to close.
+func (m *master) probe(run *run, acks int) {
+	m.mu.Lock()
+	key := m.lastKey
+	m.mu.Unlock()
+	_ = m.touchAndWait(run, key, acks) // the next poll tries again
 	p := m.pipeline()
 	recording := m.record(p, run)
 	_ = p.exec() // and so for the record

@@ -1,11 +1,16 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"net"
+	"regexp"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/trust"
 )
 
 const maxRedirects = 5
@@ -35,7 +40,7 @@ func (c *cluster) route(calls []Call) {
 			fail(calls[i:], unsent{err})
 			return
 		}
-		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil || m.rdb != node {
+		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil || m.link.user != node {
 			m.send(call)
 		} else { // only a closed cluster client keeps handing out a closed node
 			call.Done(Reply{Err: unsent{redis.ErrClosed}})
@@ -47,16 +52,41 @@ func (c *cluster) route(calls []Call) {
 func (c *cluster) at(addr string, connect func() *redis.Client) *master {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	known := c.masters[addr]
-	if known == nil {
-		c.masters[addr] = newMaster(c.sender, connect(), &history{})
+	if known := c.masters[addr]; known == nil {
+		c.masters[addr] = newMaster(c.sender, connect())
 	} else if known.ctx.Err() != nil && !c.sender.Closed() {
-		if rdb := connect(); rdb != known.rdb {
-			c.masters[addr] = newMaster(c.sender, rdb, known.history)
+		if rdb := connect(); rdb != known.link.user {
+			m := newMaster(c.sender, rdb)
+			c.sender.runs.Lock()
+			c.masters[addr], m.lastRun = m, known.lastRun
+			c.sender.runs.Unlock()
 		}
 	}
 	return c.masters[addr]
 }
+
+// spareKeys tries keys until it has one for each master.
+func (c *cluster) spareKeys() (keys []string, err error) {
+	var masters atomic.Int32
+	err = c.rdb.ForEachMaster(c.sender.ctx, func(context.Context, *redis.Client) error {
+		masters.Add(1)
+		return nil
+	})
+	const tries = 1 << 18 // enough to hit a master that has one slot
+	found := map[*redis.Client]bool{}
+	for n := 0; err == nil && len(keys) < int(masters.Load()) && n < tries; n++ {
+		var node *redis.Client
+		if node, err = c.rdb.MasterForKey(c.sender.ctx, c.sender.spareKey(n)); !found[node] {
+			found[node], keys = true, append(keys, c.sender.spareKey(n))
+		}
+		if hashTag.MatchString(c.sender.Prefix) {
+			break // it puts every key in one slot
+		}
+	}
+	return keys, err
+}
+
+var hashTag = regexp.MustCompile(`^[^{]*\{[^}]+\}`)
 
 // redirect follows a MOVED or ASK, and reports whether it did.
 func (c *cluster) redirect(from *master, call Call, err error) bool {
@@ -65,7 +95,7 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 	if !moved {
 		addr, call.asking = redis.IsAskError(err)
 	}
-	source, _ := from.rdb.(*redis.Client)
+	source, _ := from.link.user.(*redis.Client)
 	if call.redirects++; !moved && !call.asking || call.redirects > maxRedirects {
 		return false
 	}
@@ -77,7 +107,7 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 	// cluster client has no way to hand it out.
 	c.at(addr, func() *redis.Client {
 		options := *source.Options()
-		options.Addr, options.NodeAddress, options.PushNotificationProcessor = addr, addr, nil
+		options.Addr, options.PushNotificationProcessor = addr, nil
 		client := c.rdb.Options().NewClient(&options)
 		c.owned[client] = true
 		return client
@@ -87,8 +117,10 @@ func (c *cluster) redirect(from *master, call Call, err error) bool {
 
 // suspect reloads the slot map after an error that may mean it has changed.
 func (c *cluster) suspect(m *master, err error) {
-	if errors.Is(err, redis.ErrClosed) || !fromRedis(err) && c.disown(m.rdb) {
+	if errors.Is(err, redis.ErrClosed) || !fromRedis(err) && c.disown(m.link.user) {
 		m.retire()
+		m.link.close()
+		c.sender.pauses.end(m, trust.ReplicaMissing)
 	}
 	if _, asked := redis.IsAskError(err); !asked {
 		c.reload()
@@ -116,6 +148,9 @@ func (c *cluster) reload() {
 func (c *cluster) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, m := range c.masters {
+		m.link.close()
+	}
 	for client := range c.owned {
 		_ = client.Close() // nothing is in flight
 	}

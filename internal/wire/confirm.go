@@ -11,53 +11,68 @@ import (
 
 const helloChannel = "__sentinel__:hello"
 
-// update changes a run's trust state, and has tickets ask again if they were
-// promised too much or may now go on.
-func (m *master) update(run *run, change func(*trust.Replicas)) {
-	var doubt, short bool
+// change reports whether tickets should ask again after f: they were promised
+// too much, or may now go on.
+func (m *master) change(run *run, f func(*trust.Replicas)) (changed bool) {
 	run.view(func(r *trust.Replicas) {
 		unreplicated, wasShort := r.Counted() == 0, r.Short()
-		change(r)
-		short = r.Short()
-		doubt = unreplicated && r.Counted() > 0 || wasShort && !short
+		f(r)
+		changed = unreplicated && r.Counted() > 0 || wasShort && !r.Short()
 	})
-	if m.history.current.Load() != run {
-		return
-	}
-	if doubt {
-		m.sender.Events.Doubt()
-	}
-	if short {
-		m.mend(run)
+	return changed
+}
+
+// update is change, and what follows from it.
+func (m *master) update(run *run, f func(*trust.Replicas)) {
+	if changed := m.change(run, f); m.current.Load() == run {
+		m.mend(run, changed)
 	}
 }
 
-// mend starts what may end a shortfall, or bring a dropped replica back.
-func (m *master) mend(run *run) {
-	var short, probe bool
-	run.view(func(r *trust.Replicas) { short, probe = r.Short(), r.ProbeAcks() > 0 })
-	if short && !run.confirming.Swap(true) {
-		m.sender.spawn(func() { m.confirm(run) })
+// mend reports the state of the current run's replicas, and starts what may end a shortfall.
+func (m *master) mend(run *run, changed bool) {
+	var short bool
+	run.view(func(r *trust.Replicas) {
+		if pause := r.Pause(time.Now()); pause != nil {
+			m.sender.pauses.begin(m, pause)
+		} else {
+			m.sender.pauses.end(m, trust.ReplicaMissing)
+		}
+		short = r.Short()
+	})
+	if changed {
+		m.sender.Events.Doubt()
 	}
-	if probe && !run.probing.Swap(true) {
-		m.sender.probes.Add(1)
+	if short && !run.confirming.Swap(true) {
+		m.doubt()
+		m.repeatUnconfirmed(run)
+		m.whileWatching(func(ctx context.Context) { m.confirm(ctx, run) })
+	}
+}
+
+// probeLater gives missing and dropped replicas a chance to show that they are back.
+func (m *master) probeLater(run *run) {
+	var acks int
+	run.view(func(r *trust.Replicas) { acks = r.ProbeAcks() })
+	if acks > 0 && !run.probing.Swap(true) {
+		m.sender.chores.Add(1)
 		m.sender.spawn(func() {
-			defer m.sender.probes.Add(-1)
+			defer m.sender.chores.Add(-1)
 			defer run.probing.Store(false)
-			m.probe(run)
+			m.probe(run, acks)
 		})
 	}
 }
 
 // confirm gathers the referee's evidence for as long as a replica is missing.
-func (m *master) confirm(run *run) {
+func (m *master) confirm(ctx context.Context, run *run) {
 	defer run.confirming.Store(false) // a shortfall that began just before is seen by the next poll
 	defer run.deaf.Store(false)
-	ctx, stop := context.WithCancel(m.ctx)
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	ticker := time.NewTicker(timing.ConfirmEvery)
 	defer ticker.Stop()
-	for listening := false; m.history.current.Load() == run; {
+	for listening := false; m.current.Load() == run; {
 		var referee trust.Referee
 		var short bool
 		m.update(run, func(r *trust.Replicas) { referee, short = r.Referee(), r.Short() })
@@ -67,7 +82,7 @@ func (m *master) confirm(run *run) {
 		case referee == trust.Sentinels && !listening:
 			listening = true
 			// As a pattern, so as not to be counted among the Sentinels.
-			listener := notify.NewForPatterns(m.rdb, hellos{m, run})
+			listener := notify.NewForPatterns(m.connect, hellos{m, run})
 			listener.Add(helloChannel)
 			m.sender.spawn(func() { listener.Run(ctx) })
 		case referee == trust.Cluster:
@@ -97,14 +112,5 @@ func (hellos) Subscribed(string) {}
 func (h hellos) Refused(err error) {
 	h.run.deaf.Store(true)
 	h.run.view(func(r *trust.Replicas) { r.SetUnheard(true) })
-	h.warnUnheard(err)
-}
-
-func (m *master) warnUnheard(cause error) {
-	needed := "PUBSUB NUMSUB, and PSUBSCRIBE to " + helloChannel
-	if m.sender.cluster != nil {
-		needed = "CLUSTER NODES"
-	}
-	m.sender.Events.Warn("Redis refuses what would confirm the master, so a lost replica pauses locks for 15 s "+
-		"and a longer partition is not noticed; allow "+needed, cause)
+	h.warnUnheard(h.run, err)
 }

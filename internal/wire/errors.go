@@ -36,29 +36,26 @@ func Final(err error) bool {
 // WrongType reports that a script met a key that it did not make.
 func WrongType(err error) bool { return says(err, "wrongtype") }
 
-// NotRun reports whether a call that failed with err certainly had no effect.
-func NotRun(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-		return true
-	}
-	_, early := errors.AsType[unsent](err)
-	return early || redis.IsAuthError(err) || redis.IsPermissionError(err) ||
+func notRun(err error) bool {
+	var op *net.OpError
+	return errors.As(err, &op) && op.Op == "dial" || errors.As(err, new(unsent)) || redis.IsAuthError(err) || redis.IsPermissionError(err) ||
 		redis.IsLoadingError(err) || redis.IsTryAgainError(err) || redis.IsClusterDownError(err)
 }
 
 // refused reports an answer that asking again will not change.
 func refused(err error) bool {
-	return redis.IsPermissionError(err) ||
+	return redis.IsPermissionError(err) || unknownCommand(err) ||
 		fromRedis(err) && strings.HasPrefix(err.Error(), "ERR") && !redis.IsMaxClientsError(err) && !Denied(err)
 }
 
 func fromRedis(err error) bool {
-	_, ok := errors.AsType[redis.Error](err)
-	return ok
+	return err != nil && errors.As(err, new(redis.Error))
 }
 
 // unknownCommand is how proxies, and servers that renamed it, refuse a command.
-func unknownCommand(err error) bool { return says(err, "unknown command") }
+func unknownCommand(err error) bool {
+	return says(err, "unknown command") || says(err, "unsupported command")
+}
 
 func says(err error, phrase string) bool {
 	return fromRedis(err) && strings.Contains(strings.ToLower(err.Error()), phrase)

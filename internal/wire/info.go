@@ -37,7 +37,8 @@ func (i info) replicas() trust.List {
 		if line == "" {
 			return list
 		}
-		var replica trust.Replica
+		// Other servers than Redis leave out fields, and count lag in records.
+		replica := trust.Replica{Online: true, Offset: list.Offset}
 		var host, port string
 		for pair := range strings.SplitSeq(line, ",") {
 			switch name, value, _ := strings.Cut(pair, "="); name {
@@ -46,14 +47,19 @@ func (i info) replicas() trust.List {
 			case "port":
 				port = value
 			case "state":
-				replica.Online = value == "online"
+				replica.Online = value == "online" || value == "stable_sync"
 			case "offset":
 				replica.Offset = number(value)
 			case "lag":
 				replica.Lag = time.Duration(number(value)) * time.Second
 			}
 		}
-		replica.Addr = host + ":" + port
+		if !strings.Contains(line, "state=") || !strings.Contains(line, "offset=") {
+			replica.Lag = 0
+		}
+		if replica.Addr = host + ":" + port; replica.Addr == trust.Hidden {
+			replica.Offset = list.Offset
+		}
 		list.Add(replica)
 	}
 }
@@ -68,22 +74,47 @@ func (i info) term() *term {
 	return &term{i.text("master_replid"), i.text("role") != "slave" && strings.Trim(i.text("master_replid2"), "0") == ""}
 }
 
-// wasReplica tells a promoted replica from a restarted master. From Redis 7 on
-// both have a second replication id, but only one has received a stream.
-func (i info) wasReplica() bool {
-	return i.text("role") == "slave" ||
-		!i.term().unbroken && i.text("total_net_repl_input_bytes") != "0"
+// id returns what tells this run of the server from the next, and where INFO has it.
+func (i info) id() (id, section, field string) {
+	if id = i.text("run_id"); strings.Trim(id, "0") != "" {
+		return id, "server", "run_id"
+	}
+	if id = i.text("master_replid"); i.text("run_id") == "" && strings.Trim(id, "0") != "" { // Dragonfly draws one at each start
+		return id, "replication", "master_replid"
+	}
+	return "", "", ""
 }
 
-// latestStart errs late: uptime is a difference of whole seconds.
-func (i info) latestStart(now time.Time) time.Time {
-	return now.Add(-time.Duration(max(i.number("uptime_in_seconds")-1, 0)) * time.Second)
+func (i info) past(now time.Time) trust.Server {
+	// Uptime is a difference of whole seconds, so it may be up to one too long.
+	s := trust.Server{Started: now.Add(-time.Duration(max(i.number("uptime_in_seconds")-1, 0)) * time.Second)}
+	if !i.term().unbroken {
+		s.FormerID, s.FormerOffset = i.text("master_replid2"), i.number("second_repl_offset")
+		// From Redis 7 on, a master that has loaded a snapshot has a former id too.
+		s.Streamed = i.text("total_net_repl_input_bytes") != "0"
+	}
+	return s
+}
+
+// eviction is which keys a server may drop when its memory is full.
+type eviction struct {
+	name            string // empty if it does not say
+	withTTL, anyKey bool
+}
+
+func (i info) eviction() eviction {
+	name := i.text("maxmemory_policy")
+	if name == "" { // a service that hides its memory, as ElastiCache Serverless does, may evict
+		return eviction{withTTL: i.text("redis_version") != "" && i.text("used_memory") == ""}
+	}
+	limited := i.text("maxmemory") != "0" && name != "noeviction"
+	return eviction{name: name, withTTL: limited && strings.HasPrefix(name, "volatile"), anyKey: limited && !strings.HasPrefix(name, "volatile")}
 }
 
 // parseRole reads ROLE's reply: master, offset, and each replica's host, port and offset.
 func parseRole(reply any) (list trust.List) {
 	parts, _ := reply.([]any)
-	if len(parts) != 3 {
+	if len(parts) != 3 || parts[0] != "master" {
 		return list
 	}
 	list.Offset, _ = parts[1].(int64)
@@ -105,13 +136,13 @@ func (c clock) toMillis(t time.Time) int64 { return c.remote.Add(t.Sub(c.local))
 
 // nodes is what CLUSTER NODES says of the master that was asked.
 type nodes struct {
+	self     string
 	replicas int         // its own, unless flagged as failed
 	pongs    []time.Time // from each master that has slots
 }
 
 // parseNodes reads lines of: id, address, flags, master, ping, pong, epoch, link, slots.
 func parseNodes(text string, c clock) (n nodes) {
-	var self string
 	replicas := map[string]int{}
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
@@ -121,7 +152,7 @@ func parseNodes(text string, c clock) (n nodes) {
 		flagged := func(flag string) bool { return strings.Contains(","+words[2]+",", ","+flag+",") }
 		pong := c.fromMillis(number(words[5]))
 		if flagged("myself") {
-			self, pong = words[0], c.local
+			n.self, pong = words[0], c.local
 		}
 		switch {
 		case flagged("master") && len(words) > 8:
@@ -130,6 +161,6 @@ func parseNodes(text string, c clock) (n nodes) {
 			replicas[words[3]]++
 		}
 	}
-	n.replicas = replicas[self]
+	n.replicas = replicas[n.self]
 	return n
 }

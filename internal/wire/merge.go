@@ -23,7 +23,7 @@ func (m *master) merge(run *run, calls []Call) []Call {
 	}
 
 	parts := make([]Call, 0, n)
-	merged := Call{Script: express, Keys: n, Args: make([]string, n, size)}
+	merged := Call{Script: express, merged: true, Keys: n, Args: make([]string, n, size)}
 	calls = slices.DeleteFunc(calls, func(call Call) bool {
 		if call.Express != nil {
 			merged.Args[len(parts)] = call.Args[0]
@@ -33,26 +33,26 @@ func (m *master) merge(run *run, calls []Call) []Call {
 		}
 		return call.Express != nil
 	})
-	merged.Done = func(reply Reply) { m.split(parts, reply) }
+	merged.Done = func(reply Reply) { m.split(run, parts, reply) }
 	return slices.Insert(calls, 0, merged)
 }
 
 // split gives each part its reply, or sends it again by itself if it has not run.
-func (m *master) split(parts []Call, whole Reply) {
+func (m *master) split(run *run, parts []Call, whole Reply) {
 	if says(whole.Err, "crossslot") {
 		m.sharded.Store(true)
 	}
 	values, _ := whole.Value.([]any)
-	for i, part := range parts {
-		reply := whole
+	for i := range parts {
+		part, reply := &parts[i], whole
 		if len(values) == len(parts) {
 			reply.Value = values[i]
 		}
 		if reply.Value == int64(0) || fromRedis(reply.Err) { // such as one key that the user may not touch
 			part.Express = nil
-			m.queue.add(part)
+			m.queue.add(*part)
 		} else {
-			part.Done(reply)
+			m.done(run, part, reply)
 		}
 	}
 }

@@ -4,37 +4,52 @@ import (
 	"context"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/timing"
 )
 
-// pipeline is commands that share one connection and one round trip. Even a
-// single command goes this way, because pipelines have a pool of their own:
-// after a DNS failover, the other pool may lead to the old master for good.
+// pipeline is commands that share one connection and one round trip.
 type pipeline struct {
-	ctx  context.Context
-	pipe redis.Pipeliner
+	ctx   context.Context
+	link  *link
+	bytes int // how much data it moves
+	cmds  []*redis.Cmd
 }
 
-// onceCmd stops go-redis from resending: only the sender of a call can tell
-// what a repeat's reply means.
+// onceCmd stops a wrapper's go-redis from resending, if it is new enough to ask.
 type onceCmd struct{ *redis.Cmd }
 
 func (onceCmd) NoRetry() bool { return true }
 
-func (p pipeline) do(args ...any) *redis.Cmd {
+var _, honoursNoRetry = redis.Cmder(&redis.Cmd{}).(interface{ NoRetry() bool })
+
+func (p *pipeline) do(args ...any) *redis.Cmd {
 	cmd := redis.NewCmd(p.ctx, args...)
 	if args[0] == "eval" || args[0] == "evalsha" {
 		cmd.SetFirstKeyPos(3)
 	}
-	_ = p.pipe.Process(p.ctx, onceCmd{cmd}) // only queues
+	p.cmds = append(p.cmds, cmd)
 	return cmd
 }
 
 // exec returns the first error. Each command also carries its own.
-func (p pipeline) exec() error {
-	cmds, err := p.pipe.Exec(p.ctx)
-	for _, cmd := range cmds {
-		if once := cmd.(onceCmd); once.Val() == nil && once.Err() == nil {
-			once.SetErr(err) // a user's hook failed the pipeline
+func (p *pipeline) exec() (err error) {
+	if len(p.cmds) == 0 {
+		return nil
+	}
+	p.link.use(p.bytes <= Small, func(rdb redis.UniversalClient) {
+		if client, own := rdb.(*redis.Client); own && p.bytes > Small {
+			rdb = client.WithTimeout(client.Options().ReadTimeout + timing.Transfer(p.bytes))
+		}
+		pipe := rdb.Pipeline()
+		for _, cmd := range p.cmds {
+			_ = pipe.Process(p.ctx, onceCmd{cmd}) // only queues
+		}
+		_, err = pipe.Exec(p.ctx)
+	})
+	for _, cmd := range p.cmds {
+		if err != nil && cmd.Val() == nil && cmd.Err() == nil {
+			cmd.SetErr(err) // the handshake or a wrapper's hook failed
 		}
 	}
 	return err
@@ -60,7 +75,13 @@ func fields(cmd *redis.Cmd) map[string]string {
 	return all
 }
 
+// text returns the empty string for a command that was not sent, or failed.
 func text(cmd *redis.Cmd) string {
+	if cmd == nil {
+		return ""
+	}
 	reply, _ := cmd.Val().(string)
 	return reply
 }
+
+func succeeded(cmd *redis.Cmd) bool { return cmd != nil && cmd.Err() == nil }

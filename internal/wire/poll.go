@@ -1,8 +1,8 @@
 package wire
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,53 +11,23 @@ import (
 	"github.com/guard/guard/internal/trust"
 )
 
-// pollable reports whether facts are wanted, and can be had from this client.
-// A wrapper may hide a cluster, where INFO would go to any node.
-func (m *master) pollable() bool {
-	_, direct := m.rdb.(*redis.Client)
-	return direct && m.sender.wantsFacts()
-}
-
-func (s *Sender) wantsFacts() bool { return s.Replicas != 0 || s.WatchRestarts }
-
-// watch keeps the facts fresh, so that locks need no round trip for them.
-func (m *master) watch() {
-	ticker := time.NewTicker(timing.PollEvery)
-	defer ticker.Stop()
-	failing := false
-	for polls := time.Duration(1); ; polls++ {
-		select {
-		case <-m.ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		var err error
-		if run := m.history.current.Load(); run == nil || polls*timing.PollEvery%timing.FullPollEvery == 0 {
-			_, err = m.learn()
-		} else {
-			err = m.poll(run)
-		}
-		m.failed(err)
-		switch {
-		case errors.Is(err, redis.ErrClosed):
-			return
-		case failing && err == nil:
-			m.sender.Events.Doubt()
-		}
-		failing = err != nil
-	}
+// identifies reports whether it matters which server answers, and that can be
+// known. A wrapper may hide a cluster, where INFO would go to any node.
+func (m *master) identifies() bool {
+	return m.link.own() && (m.sender.Replicas != 0 || m.sender.RestartGrace != 0 || m.link.throughSentinel())
 }
 
 // survey is one round of questions to a server. Those not asked are nil.
 type survey struct {
-	sent                                time.Time
-	info, role                          *redis.Cmd
-	time, record, sentinels, clusterMap *redis.Cmd
+	sent, received                time.Time
+	info, memory, role, time      *redis.Cmd
+	record, sentinels, clusterMap *redis.Cmd
+	word                          *redis.Cmd
 }
 
 // askAboutReplicas adds the questions that go with the list of replicas.
-func (m *master) askAboutReplicas(p pipeline, s *survey, inCluster, record, referee bool) {
-	s.time = p.do("time")
+func (m *master) askAboutReplicas(p *pipeline, s *survey, inCluster, record, referee bool) {
+	s.record, s.sentinels, s.clusterMap = nil, nil, nil
 	switch {
 	case !referee:
 	case inCluster:
@@ -70,161 +40,237 @@ func (m *master) askAboutReplicas(p pipeline, s *survey, inCluster, record, refe
 	}
 }
 
-func (s *survey) clock() clock {
-	c := clock{local: s.sent, remote: s.sent}
-	if s.time == nil {
-		return c
+// ask returns an error only if the server did not answer.
+func (m *master) ask(p *pipeline) error {
+	err := p.exec()
+	if m.sender.noteAnswer(err); fromRedis(err) {
+		return nil
 	}
-	if parts, _ := s.time.Int64Slice(); len(parts) == 2 {
-		c.remote = time.Unix(parts[0], parts[1]*1000)
-	}
-	return c
+	return err
 }
 
-// learn asks a server everything about itself, and returns its run.
-func (m *master) learn() (*run, error) {
-	s := survey{sent: time.Now()}
-	var described info
-	if m.pollable() {
-		p := m.pipeline()
-		s.info = p.do("info")
-		m.askAboutReplicas(p, &s, m.sender.cluster != nil, m.sender.Replicas != 0, m.sender.Replicas != 0)
-		err := p.exec()
-		m.sender.noteAnswer(err)
-		if err != nil && !fromRedis(err) || s.info.Err() != nil && !refused(s.info.Err()) {
-			return nil, err
-		}
-		if described = info(text(s.info)); described.text("run_id") == "" {
-			described, s.info, s.role = "", nil, m.query("role")
-			if err := s.role.Err(); err != nil && !refused(err) {
-				return nil, err
-			}
-		}
-		if described.text("cluster_enabled") == "1" && s.sentinels != nil { // a plain client, on a cluster of one shard
-			s.sentinels, s.record, s.clusterMap = nil, nil, m.query("cluster", "nodes")
+func (s *survey) remoteTime() (time.Time, bool) {
+	if succeeded(s.time) {
+		if parts, _ := s.time.Int64Slice(); len(parts) == 2 {
+			return time.Unix(parts[0], parts[1]*1000), true
 		}
 	}
-	m.warnOf(described, &s)
+	return s.sent, false
+}
 
-	m.history.mu.Lock()
-	defer m.history.mu.Unlock()
-	run, restartedFrom := m.history.meet(time.Now(), described, m.sender.trust)
-	first := run.polled.Load() == nil
-	run.noRole.Store(s.role == nil || s.role.Err() != nil)
+func (s *survey) clock() clock {
+	remote, _ := s.remoteTime()
+	return clock{local: s.sent, remote: remote}
+}
+
+// survey asks a server that may be any everything about itself.
+func (m *master) survey() (s survey, err error) {
+	s.sent = time.Now()
+	if !m.identifies() {
+		if !m.sender.AllowEviction {
+			s.memory = m.query("info", "memory") // a proxy may even hang up on it
+		}
+		return s, nil
+	}
+	p, inCluster, replicas := m.pipeline(), m.sender.cluster != nil, m.sender.Replicas != 0
+	s.info, s.time = p.do("info"), p.do("time")
+	m.askAboutReplicas(p, &s, inCluster, replicas, replicas)
+	m.askForWord(p, &s)
+	if err := m.ask(p); err != nil {
+		return s, err
+	}
+	if err := s.info.Err(); err != nil && !refused(err) {
+		return s, err
+	}
+	s.received, s.memory, p = time.Now(), s.info, m.pipeline()
+
+	described := info(text(s.info))
+	if enabled := described.text("cluster_enabled"); enabled != "" && (enabled == "1") != inCluster {
+		m.askAboutReplicas(p, &s, !inCluster, replicas, replicas) // the type of the client has misled
+	}
+	if described.text("role") == "" {
+		s.role = p.do("role")
+	}
+	if err := m.ask(p); err != nil {
+		return s, err
+	}
+	if s.role != nil && s.role.Err() != nil && !refused(s.role.Err()) {
+		return s, s.role.Err()
+	}
+	return s, nil
+}
+
+// learn returns the run that now answers.
+func (m *master) learn() (*run, error) {
+	s, err := m.survey()
+	if err != nil {
+		return nil, err
+	}
+	m.sender.runs.Lock()
+	run, restartedFrom := m.meet(time.Now(), info(text(s.info)), parseNodes(text(s.clusterMap), s.clock()).self)
+	run.noRole.Store(!succeeded(s.role))
 	run.noRecord.Store(false)
 	run.noReferee.Store(false)
-	m.take(run, &s, first, restartedFrom)
-	if before := m.history.current.Swap(run); before != nil && before != run {
-		if before.runID != run.runID {
-			m.listener.Reconnect()
-		}
-		m.sender.Events.Doubt()
+	changed := m.take(run, &s, restartedFrom)
+	before := m.current.Swap(run)
+	if run.memory != nil {
+		m.lastRun = run
 	}
-	m.mend(run)
-	return run, nil
-}
+	m.sender.runs.Unlock()
 
-// warnOf says which protections a server leaves out.
-func (m *master) warnOf(info info, s *survey) {
-	warn := m.sender.Events.Warn
-	switch policy := info.text("maxmemory_policy"); {
-	case !m.sender.wantsFacts():
-	case !m.pollable():
-		warn("locks are not protected against failover or restart; "+
-			"pass NewClient the *redis.Client or *redis.ClusterClient itself", fmt.Errorf("%T is a client of unknown type", m.rdb))
-	case s.role != nil && s.role.Err() != nil && m.sender.Replicas == AutoReplicas:
-		warn("Redis does not answer INFO or ROLE, so locks are not protected against failover or restart; "+
-			"allow INFO, or set Replicas(n) if the master has replicas", nil)
-	case s.role != nil:
-		warn("Redis does not answer INFO, so locks are not protected against restart, "+
-			"nor is a Client made during a failover; allow INFO", nil)
-	case policy != "" && policy != "noeviction" && info.text("maxmemory") != "0":
-		warn("Redis may evict a held lock; set maxmemory-policy to noeviction", fmt.Errorf("maxmemory-policy is %s", policy))
+	if before != nil && before.id != run.id || !run.master {
+		m.link.redial(timing.Redial) // other connections may lead to the other server
 	}
+	if before != run {
+		m.repeatUnconfirmed(before)
+	}
+	if before != nil && before.id != run.id {
+		m.listener.Reconnect()
+	}
+	if !run.master {
+		m.missed.Store(true)
+		m.reroute()
+	}
+	m.warnOf(run)
+	m.react(run, &s, run.master && (changed || before != nil && before != run))
+	return run, nil
 }
 
 // poll asks a known run what may have changed.
 func (m *master) poll(run *run) error {
 	s, p := survey{sent: time.Now()}, m.pipeline()
 	switch {
-	case run.runID != "":
+	case run.infoLists:
 		s.info = p.do("info", "replication")
 	case !run.noRole.Load():
 		s.role = p.do("role")
+	}
+	s.time = p.do("time")
+	if run.eviction.Load().name != "" {
+		s.memory = p.do("info", "memory")
+	}
+	if run.wantsWord() {
+		m.askForWord(p, &s)
 	}
 	var replicated, short bool
 	run.view(func(r *trust.Replicas) { replicated, short = r.Any(), r.Short() })
 	recording := m.record(p, run)
 	// A cluster's map is large, and is of use only while a replica is missing.
 	m.askAboutReplicas(p, &s, run.inCluster, replicated && run.keepsRecord(), replicated && !run.noReferee.Load() && (short || !run.inCluster))
-	if err := p.exec(); err != nil && !fromRedis(err) {
+	if err := m.ask(p); err != nil {
 		return err
 	}
+	s.received = time.Now()
 	if s.info != nil && !run.describedBy(s.info) || s.role != nil && s.role.Err() != nil {
 		_, err := m.learn()
 		return err
 	}
 	m.recorded(run, recording)
-	m.take(run, &s, false, nil)
-	m.mend(run)
+	m.react(run, &s, m.take(run, &s, nil))
 	return nil
 }
 
 func (r *run) describedBy(replication *redis.Cmd) bool {
-	return replication.Err() == nil && info(text(replication)).text("master_replid") == r.term.Load().replID
+	described := info(text(replication))
+	return described.text("role") == "master" && described.text("master_replid") == r.term.Load().replID
 }
 
-// take passes a survey's answers on to the run's trust state.
-func (m *master) take(run *run, s *survey, first bool, restartedFrom *run) {
-	now := time.Now()
-	defer run.polled.Store(new(s.clock()))
-	var list trust.List
-	switch {
-	case m.sender.Replicas == 0:
-		return
-	case s.info != nil && info(text(s.info)).text("role") != "slave":
-		list = info(text(s.info)).replicas()
-	case s.role != nil:
+// take passes a survey's answers on to the run's trust state, and reports
+// whether tickets should ask again.
+func (m *master) take(run *run, s *survey, restartedFrom *run) (changed bool) {
+	now, clock, first := time.Now(), s.clock(), run.polled.Load() == nil
+	defer run.polled.Store(&clock)
+	if succeeded(s.memory) {
+		policy := info(text(s.memory)).eviction()
+		changed = run.eviction.Swap(&policy).withTTL != policy.withTTL && !first
+	}
+	if !run.master {
+		return changed
+	}
+	list := info(text(s.info)).replicas()
+	if succeeded(s.role) {
 		list = parseRole(s.role.Val())
-	default:
-		return
 	}
-	m.update(run, func(r *trust.Replicas) {
-		if s.record != nil && s.record.Err() == nil && run.keepsRecord() {
-			r.Adopt(now, parseRecord(fields(s.record), run, s.clock()), list)
-		}
-		r.See(now, list)
-		if restartedFrom != nil {
-			restartedFrom.view(func(earlier *trust.Replicas) { r.Succeed(now, earlier, list) })
-		}
-		if s.sentinels != nil && m.checkReferee(run, r, s.sentinels.Err()) {
-			r.SeeSentinels(subscribers(s.sentinels))
-			if run.runID == "" && r.Referee() == trust.Sentinels {
-				run.noReferee.Store(true) // a hello may name this very server as a former replica
+	if m.sender.Replicas != 0 {
+		changed = m.change(run, func(r *trust.Replicas) {
+			m.takeReplicas(now, run, r, s, list)
+			if restartedFrom != nil {
+				restartedFrom.view(func(earlier *trust.Replicas) { r.Succeed(now, earlier, list) })
 			}
-		}
-		if s.clusterMap != nil && m.checkReferee(run, r, s.clusterMap.Err()) {
-			nodes := parseNodes(text(s.clusterMap), s.clock())
-			if r.SeePongs(nodes.pongs); first {
-				r.Expect(now, nodes.replicas, list)
+			if first && succeeded(s.clusterMap) {
+				r.Expect(now, parseNodes(text(s.clusterMap), clock).replicas, list)
 			}
+		}) || changed
+	}
+	m.noteList(run, list)
+	run.recall(func(memory *trust.Memory) {
+		before := slices.Clone(memory.Erasures())
+		if remote, ok := s.remoteTime(); ok {
+			memory.SeeClock(trust.Clock{Sent: s.sent, Received: s.received, Remote: remote})
 		}
-		r.SetUnheard(run.noReferee.Load() || run.deaf.Load())
-		if s.record != nil && r.Any() {
-			m.checkRecord(run, s.record.Err())
-		}
+		m.hearWord(run, memory, s)
+		changed = changed || !slices.Equal(before, memory.Erasures())
 	})
+	return changed
 }
 
-// checkReferee reports whether a question about the referee was answered.
-func (m *master) checkReferee(run *run, r *trust.Replicas, err error) bool {
-	if refused(err) {
+func (m *master) takeReplicas(now time.Time, run *run, r *trust.Replicas, s *survey, list trust.List) {
+	if succeeded(s.record) && run.keepsRecord() {
+		r.Adopt(now, parseRecord(fields(s.record), run, s.clock()), list)
+	}
+	r.See(now, list)
+	switch referee := cmp.Or(s.sentinels, s.clusterMap); {
+	case referee == nil:
+	case refused(referee.Err()):
 		run.noReferee.Store(true)
-		if r.Any() {
-			m.warnUnheard(err)
+	case succeeded(s.clusterMap):
+		r.SeePongs(parseNodes(text(s.clusterMap), s.clock()).pongs)
+	case succeeded(s.sentinels):
+		r.SeeSentinels(subscribers(s.sentinels))
+		if run.term.Load().replID == "" && r.Referee() == trust.Sentinels {
+			run.noReferee.Store(true) // a hello may name this very server as a former replica
 		}
 	}
-	return err == nil
+	r.SetUnheard(run.noReferee.Load() || run.deaf.Load())
+}
+
+// noteList takes in what a list of replicas says of a successor.
+func (m *master) noteList(run *run, list trust.List) {
+	run.mu.Lock()
+	fewer := len(list.Replicas) < run.listed
+	run.listed = len(list.Replicas)
+	confirmed := run.replicas.Confirmed(list)
+	if run.confirm(confirmed); run.memory != nil {
+		run.memory.Confirm(confirmed)
+	}
+	run.mu.Unlock()
+	if fewer {
+		m.doubt()
+	}
+}
+
+// react does what follows from a survey that has been taken in.
+func (m *master) react(run *run, s *survey, changed bool) {
+	var replicated bool
+	run.view(func(r *trust.Replicas) { replicated = r.Any() })
+	if referee := cmp.Or(s.sentinels, s.clusterMap); replicated && referee != nil && refused(referee.Err()) {
+		m.warnUnheard(run, referee.Err())
+	}
+	if replicated && s.record != nil {
+		m.checkRecord(run, s.record.Err())
+	}
+	if m.current.Load() != run {
+		return
+	}
+	m.giveWord(run)
+	if pause := m.grace(time.Now(), run, Lease{TTL: m.sender.TTL, Notice: m.sender.Notice}); pause != nil {
+		m.sender.pauses.begin(m, pause)
+	}
+	if run.eviction.Load().withTTL {
+		m.keepSweeping()
+	}
+	m.mend(run, changed)
+	m.probeLater(run)
 }
 
 func subscribers(numsub *redis.Cmd) int {

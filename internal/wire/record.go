@@ -14,7 +14,7 @@ var recordScript string
 
 // parseRecord ignores a record that a replica inherited from its former master.
 func parseRecord(fields map[string]string, run *run, c clock) (record trust.Record) {
-	if term := run.term.Load(); fields["~replid"] != term.replID && (fields["~run"] != run.runID || !term.unbroken) {
+	if term := run.term.Load(); fields["~replid"] != term.replID && (fields["~run"] != run.id || !term.unbroken) {
 		return record
 	}
 	record.Sentinels = int(number(fields["~sentinels"]))
@@ -35,14 +35,14 @@ type recording struct {
 	cmd  *redis.Cmd
 }
 
-func (m *master) record(p pipeline, run *run) (r recording) {
+func (m *master) record(p *pipeline, run *run) (r recording) {
 	var due bool
 	run.view(func(replicas *trust.Replicas) { r.news, due = replicas.News() })
 	if !due || !run.keepsRecord() || run.polled.Load() == nil {
 		return r
 	}
 	term, clock := run.term.Load(), run.polled.Load()
-	args := []any{"eval", recordScript, 1, m.sender.recordKey(), term.replID, run.runID, term.unbroken, r.news.Sentinels}
+	args := []any{"eval", recordScript, 1, m.sender.recordKey(), term.replID, run.id, term.unbroken, r.news.Sentinels}
 	for _, entry := range r.news.Entries {
 		args = append(args, entry.Addr, string(entry.Standing), clock.toMillis(entry.Since))
 	}

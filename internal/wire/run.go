@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"cmp"
 	"maps"
 	"strings"
 	"sync"
@@ -10,37 +9,57 @@ import (
 
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
-	"github.com/guard/guard/internal/wake"
 )
 
-// run is one server process, for as long as it stays a master or a replica. A
-// server that does not answer INFO has no ids.
+// run is one server process, for as long as it stays a master or a replica.
 type run struct {
-	runID           string
-	master          bool
-	standalone      bool      // it says that it is one whole server
-	inCluster       bool      // it says that it is a cluster's node
-	inheritsScripts bool      // Redis 6 passes scripts on to replicas and snapshots
-	restarted       time.Time // when a run last started here in place of an earlier one
-	shas            sync.Map  // *Script → SHA for this run
+	id                 string // empty if the server tells none
+	idSection, idField string // where INFO has it
+	nodeID             string // on a cluster, which outlasts a restart
 
-	term       atomic.Pointer[term]
-	polled     atomic.Pointer[clock] // as of the last poll
-	deaf       atomic.Bool           // the Sentinels' hellos were refused
-	confirming atomic.Bool
-	probing    atomic.Bool
+	master          bool
+	following       bool // it is a replica, and in touch with its master
+	infoLists       bool // its INFO covers replication
+	standalone      bool // it says that it is one whole server
+	inCluster       bool // it says that it is a cluster's node
+	inheritsScripts bool // Redis 6 passes scripts on to replicas and snapshots
+
+	shas     [2]sync.Map // *Script → SHA, without and with a TTL on keys
+	term     atomic.Pointer[term]
+	eviction atomic.Pointer[eviction]
+	polled   atomic.Pointer[clock] // as of the last poll
+
+	confirming, probing atomic.Bool
+	deaf                atomic.Bool // the Sentinels' hellos were refused
 
 	// What the server refused at the last full poll.
 	noRole, noRecord, noReferee atomic.Bool
 
-	mu       sync.Mutex
-	replicas *trust.Replicas
+	mu          sync.Mutex
+	replicas    *trust.Replicas
+	memory      *trust.Memory // nil unless it is a master with an id
+	unconfirmed []unconfirmed
+	listed      int // how many replicas it last listed
 }
 
 func (r *run) view(f func(*trust.Replicas)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f(r.replicas)
+}
+
+// recall calls f, unless nothing can be known of the run's past.
+func (r *run) recall(f func(*trust.Memory)) {
+	if r.memory != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		f(r.memory)
+	}
+}
+
+func (r *run) wantsWord() (wants bool) {
+	r.recall(func(memory *trust.Memory) { wants = memory.WantsWord(time.Now()) })
+	return wants
 }
 
 // keepsRecord is false on a cluster, whose nodes know their replicas, and
@@ -54,41 +73,72 @@ func (r *run) polledWithin(d time.Duration) bool {
 	return at != nil && time.Since(at.local) < d && time.Since(at.local.Round(0)) < d
 }
 
-// history follows the servers that have answered at one address.
-type history struct {
-	current atomic.Pointer[run] // nil until one has
-
-	mu      sync.Mutex
-	lastRun string          // outlasts a spell in which INFO is refused
-	runs    map[string]*run // after a failover, connections to both masters live on
+// runs is the servers that have answered, at any address. After a failover,
+// connections to both masters may live on.
+type runs struct {
+	sync.Mutex
+	byID map[string]*run
 }
 
-// meet returns the run that a full INFO describes, and the one that it has
-// restarted from if that is news. The caller holds h.mu.
-func (h *history) meet(now time.Time, info info, config trust.Config) (r, restartedFrom *run) {
-	runID, term := info.text("run_id"), info.term()
-	// A master takes a new id when its first replica comes, and long after its last has gone.
-	if r = h.runs[runID]; r != nil && (r.term.Load().replID == term.replID || term.unbroken && r.master) {
-		r.term.Store(term)
-		return r, nil
-	}
+// meet returns the run that a full INFO describes and, if that is new, the run
+// that it has restarted from. The caller holds sender.runs.
+func (m *master) meet(now time.Time, info info, nodeID string) (r, restartedFrom *run) {
 	r = &run{
-		runID: runID, master: info.text("role") != "slave", replicas: trust.NewReplicas(config),
-		standalone: info.text("cluster_enabled") == "0", inCluster: info.text("cluster_enabled") == "1",
+		nodeID: nodeID, master: info.text("role") != "slave", following: info.text("master_link_status") == "up",
+		infoLists: info.text("role") != "", inCluster: info.text("cluster_enabled") == "1",
 		inheritsScripts: strings.HasPrefix(info.text("redis_version"), "6."),
+		replicas:        trust.NewReplicas(trust.Config{Minimum: max(m.sender.Replicas, 0), AckTimeout: m.sender.AckTimeout}),
+	}
+	r.id, r.idSection, r.idField = info.id()
+	r.standalone = r.id != "" && r.infoLists && info.text("cluster_enabled") == "0"
+	all, term := &m.sender.runs, info.term()
+	known := all.byID[r.id]
+	if r.id == "" {
+		known = m.current.Load()
+	}
+	// A master takes a new replication id when its first replica comes, and long after its last has gone.
+	if known != nil && known.id == r.id && known.master == r.master && known.following == r.following && known.infoLists == r.infoLists &&
+		(known.term.Load().replID == term.replID || term.unbroken) {
+		known.term.Store(term)
+		return known, nil
 	}
 	r.term.Store(term)
-	if before := h.current.Load(); before != nil {
-		r.restarted = before.restarted // a replica has forgotten whatever its master did
-		if h.lastRun != "" && runID != "" && runID != h.lastRun && !info.wasReplica() {
-			r.restarted, restartedFrom = wake.Later(r.restarted, info.latestStart(now)), before
+	r.eviction.Store(&eviction{})
+	if r.id == "" || !r.master {
+		return r, nil
+	}
+
+	server := info.past(now)
+	if earlier := m.predecessor(r, server); earlier == nil {
+		r.memory = trust.Meet(now, server, m.missed.Load())
+	} else {
+		earlier.recall(func(memory *trust.Memory) {
+			r.memory = memory.Next(now, server, earlier.term.Load().replID, earlier.id == r.id)
+		})
+		if server.FormerID == "" || !server.Streamed && earlier.id != r.id {
+			restartedFrom = earlier
 		}
 	}
-	h.lastRun = cmp.Or(runID, h.lastRun)
-	if h.runs == nil {
-		h.runs = map[string]*run{}
+	if all.byID == nil {
+		all.byID = map[string]*run{}
 	}
-	maps.DeleteFunc(h.runs, func(_ string, old *run) bool { return !old.polledWithin(timing.FormerMaster) })
-	h.runs[runID] = r
+	maps.DeleteFunc(all.byID, func(_ string, old *run) bool { return !old.polledWithin(timing.FormerMaster) })
+	all.byID[r.id] = r
 	return r, restartedFrom
+}
+
+// predecessor returns the master that a new one has taken over from, if this Client knew it.
+func (m *master) predecessor(r *run, server trust.Server) (earlier *run) {
+	for _, known := range m.sender.runs.byID {
+		switch {
+		case server.FormerID != "" && known.term.Load().replID == server.FormerID:
+			return known
+		case r.nodeID != "" && known.nodeID == r.nodeID && (earlier == nil || known.polled.Load().local.After(earlier.polled.Load().local)):
+			earlier = known
+		}
+	}
+	if earlier == nil {
+		return m.lastRun
+	}
+	return earlier
 }

@@ -3,40 +3,52 @@ package wire
 import (
 	"crypto/sha1"
 	"encoding/hex"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// text is the script as it is sent in full.
-func (r *run) text(script *Script) string {
-	return strings.Replace(script.Source, "$RUN", r.runID[:min(len(r.runID), 8)], 1)
+// variant is a script for keys that get a TTL, or for keys that don't.
+type variant struct {
+	*Script
+	expire bool
 }
 
+// variant keeps locks out of reach of a server that evicts keys with a TTL.
+func (r *run) variant(call *Call) variant {
+	return variant{call.Script, call.Shared || !r.eviction.Load().withTTL}
+}
+
+// No owner's field, ticket id or number is this.
+const loadOnly = "~load"
+
 // cached is the script as it is run by SHA. Only the run that it names may ever
-// be sent it; see master.cache, which runs it without keys to load it.
-func (r *run) cached(script *Script) string {
-	if r.runID == "" {
-		return r.text(script)
+// be sent it; see master.cache, which has it return at once.
+func (r *run) cached(v variant) string {
+	if r.id == "" {
+		return v.Text(r.id, v.expire)
 	}
-	return "if #KEYS == 0 then return 0 end -- " + r.runID + "\n" + r.text(script)
+	return "if ARGV[1] == '" + loadOnly + "' then return 0 end -- " + r.id + "\n" + v.Text(r.id, v.expire)
 }
 
 // sha returns the string as an any, ready to be a command's argument.
-func (r *run) sha(script *Script) any {
-	sha, ok := r.shas.Load(script)
+func (r *run) sha(v variant) any {
+	shas := &r.shas[0]
+	if v.expire {
+		shas = &r.shas[1]
+	}
+	sha, ok := shas.Load(v.Script)
 	if !ok {
-		sum := sha1.Sum([]byte(r.cached(script)))
-		sha, _ = r.shas.LoadOrStore(script, hex.EncodeToString(sum[:]))
+		sum := sha1.Sum([]byte(r.cached(v)))
+		sha, _ = shas.LoadOrStore(v.Script, hex.EncodeToString(sum[:]))
 	}
 	return sha
 }
 
 func (r *run) command(call *Call, withSource bool) []any {
-	args := make([]any, 3, 3+len(call.Args))
-	args[0], args[1], args[2] = "evalsha", r.sha(call.Script), call.Keys
+	v, args := r.variant(call), make([]any, 3, 3+len(call.Args))
+	args[0], args[1], args[2] = "evalsha", r.sha(v), call.Keys
 	if withSource {
-		args[0], args[1] = "eval", r.text(call.Script)
+		args[0], args[1] = "eval", v.Text(r.id, v.expire)
 	}
 	for _, arg := range call.Args {
 		args = append(args, arg)
@@ -44,32 +56,33 @@ func (r *run) command(call *Call, withSource bool) []any {
 	return args
 }
 
-// cacheLater loads the calls' scripts for those that follow. That takes a
-// connection from the application's pool, which no lock must wait for.
+// cacheLater loads the calls' scripts for those that follow.
 func (m *master) cacheLater(run *run, calls []Call) {
-	if run.runID == "" {
+	if run.id == "" {
 		return // sending the text caches it
 	}
-	for _, call := range calls {
-		if _, busy := m.caching.LoadOrStore(call.Script, true); !busy {
+	for i := range calls {
+		v, key := run.variant(&calls[i]), calls[i].Args[0]
+		if _, busy := m.caching.LoadOrStore(v, true); !busy {
+			m.sender.chores.Add(1)
 			m.sender.spawn(func() {
-				defer m.caching.Delete(call.Script)
-				_ = m.cache(run, call.Script, call.Args[0]) // on failure the next call comes here again
+				defer m.sender.chores.Add(-1)
+				defer m.caching.Delete(v)
+				m.connect(func(rdb redis.UniversalClient) { _ = m.cache(rdb, run, v, key) }) // on failure the next call comes here again
 			})
 		}
 	}
 }
 
 // cache checks the server and loads the script on one connection. Were another
-// server to cache it, every client could miss that server's restart.
-func (m *master) cache(run *run, script *Script, key string) error {
+// server to cache it, every client could miss that server's restart. The key
+// is for proxies, which route by it.
+func (m *master) cache(rdb redis.UniversalClient, run *run, v variant, key string) error {
 	// Without keys, Watch only pins a connection. Conn would race on the first handshake.
-	return m.rdb.Watch(m.ctx, func(conn *redis.Tx) error {
-		if info(conn.Info(m.ctx, "server").Val()).text("run_id") != run.runID {
-			// Such as a former master, to which this idle connection still leads.
-			// It answers a write with an error that makes go-redis drop it.
-			return conn.HDel(m.ctx, key, noField).Err()
+	return rdb.Watch(m.ctx, func(conn *redis.Tx) error {
+		if info(conn.Info(m.ctx, run.idSection).Val()).text(run.idField) != run.id {
+			return errMasterChanged
 		}
-		return conn.Eval(m.ctx, run.cached(script), nil).Err()
+		return conn.Eval(m.ctx, run.cached(v), []string{key}, loadOnly).Err()
 	})
 }

@@ -147,6 +147,12 @@ local function removeTicket(t)
   owners[o.id], pending[OWNER .. o.id] = false, false
 end
 
+local function create(id, kind, used, last)
+  lock = {kind = kind, used = used, tickets = 0, last = last,
+    due = NEVER, low = NEVER, expires = 0, cursor = '0', head = '', tail = ''}
+  caller, tickets[id], owners[id] = id, false, false
+end
+
 -- open loads the header. It returns false if the key is absent or is not a
 -- lock in this format.
 local function open(id)
@@ -174,9 +180,7 @@ local function open(id)
   local request, names = parseRequest(text), redis.call('hkeys', key)
   local o = newOwner(request, names[1] == HEADER and names[2] or names[1])
   o.token = seconds * 1000000 + fraction
-  lock = {kind = request.kind, used = o.weight, tickets = 0, last = o.token,
-    due = NEVER, low = NEVER, expires = 0, cursor = '0', head = '', tail = ''}
-  tickets[id], owners[id] = false, false
+  create(id, request.kind, o.weight, o.token)
   addTicket(request, o, math.floor(o.token / 1000))
   return true
 end
@@ -292,7 +296,11 @@ local function save(overMaxmemory)
       inChunks('hset', set)
     end
     inChunks('hdel', unset)
-    redis.call('pexpire', key, math.max(lock.expires, math.floor(lock.last / 1000) + 1, now + 1) - now)
+    if $EXPIRE or lock.tickets == 0 then
+      redis.call('pexpire', key, math.max(lock.expires, math.floor(lock.last / 1000) + 1, now + 1) - now)
+    else
+      redis.call('persist', key) -- this server evicts keys that have a TTL
+    end
   end
   for _, m in ipairs(outbox) do -- pcall, as the user may have no channels
     redis.pcall('publish', m[1].channel, string.format('%s %s %d %d', m[2], m[1].id, m[3], lock.used))

@@ -1,0 +1,62 @@
+// Package memredis is miniredis with a past: it tells its run id and age as
+// Redis does, and so can be restarted.
+package memredis
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+)
+
+// Server is an in-memory Redis that is reached through Dial.
+type Server struct {
+	*miniredis.Miniredis
+
+	mu      sync.Mutex
+	runID   string
+	started time.Time
+	hooked  sync.Once
+}
+
+// New returns a server whose keys expire by the clock. It has been up for long,
+// so that no Client waits for word of a restart.
+func New() *Server {
+	s := &Server{Miniredis: miniredis.NewMiniRedis(), runID: rand.Text(), started: time.Now().AddDate(-1, 0, 0)}
+	s.ClockTTL(true)
+	return s
+}
+
+// Dial returns a connection in memory.
+func (s *Server) Dial() (net.Conn, error) {
+	conn, err := s.Miniredis.Dial()
+	if err == nil {
+		s.hooked.Do(func() { s.Server().SetPreHook(s.answerInfo) }) // there is no server before the first
+	}
+	return conn, err
+}
+
+func (s *Server) answerInfo(peer *server.Peer, command string, _ ...string) bool {
+	if !strings.EqualFold(command, "info") {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\nrole:master\r\nmaster_replid:%[1]s\r\n",
+		s.runID, time.Since(s.started)/time.Second))
+	return true
+}
+
+// Forget drops all data, and begins a new run. The caller keeps clients away
+// meanwhile, and flushes the scripts.
+func (s *Server) Forget() {
+	s.FlushAll()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.runID, s.started = rand.Text(), time.Now()
+}

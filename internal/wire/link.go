@@ -1,0 +1,189 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"net"
+	"reflect"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/guard/guard/internal/timing"
+)
+
+// link is the connections to one address. They are dialled from a copy of the
+// user's options, so the application can neither starve them nor trace them. A
+// wrapper cannot be copied, and is used as it is.
+type link struct {
+	user       redis.UniversalClient
+	options    *redis.Options // nil for a wrapper
+	userClosed func() bool
+	onSilence  func()
+
+	mu       sync.Mutex
+	current  *pool
+	pools    map[*pool]bool // those not yet closed
+	lastTook time.Duration
+	closed   bool
+}
+
+// pool is one generation of a link's connections.
+type pool struct {
+	*redis.Client
+	made      time.Time
+	users     int
+	busy      int       // users that await a reply
+	lastMoved time.Time // when one got it, or the first began to wait
+}
+
+func newLink(user redis.UniversalClient, ackTimeout time.Duration, onSilence func()) *link {
+	l := &link{user: user, userClosed: func() bool { return false }, onSilence: onSilence, pools: map[*pool]bool{}}
+	if client, ok := user.(*redis.Client); ok {
+		l.userClosed = watchClosed(client)
+		l.options = ownOptions(*client.Options(), ackTimeout, l.userClosed)
+	}
+	return l
+}
+
+// Options that the oldest supported go-redis lacks, and that belong to the application's traffic.
+var notForLocks = regexp.MustCompile(`^(ClientSideCache|CommandMetadata|AutoPipeline|Pipeline|OTel|MaxConcurrentDials)`)
+
+func ownOptions(o redis.Options, ackTimeout time.Duration, userClosed func() bool) *redis.Options {
+	fields := reflect.ValueOf(&o).Elem()
+	for i := range fields.NumField() {
+		if name := fields.Type().Field(i).Name; name == "PipelinePoolSize" {
+			fields.Field(i).SetInt(-1) // one pool is enough
+		} else if notForLocks.MatchString(name) {
+			fields.Field(i).SetZero()
+		}
+	}
+	o.PushNotificationProcessor, o.Limiter, o.DisableIdentity = nil, nil, true
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
+	o.MaxRetries, o.DialerRetries = -1, 1 // only the sender of a call can tell what a repeat's reply means
+	o.PoolSize, o.MinIdleConns, o.MaxIdleConns, o.MaxActiveConns, o.PoolFIFO = 256, 0, 4, 0, false
+	if o.ReadTimeout <= 0 {
+		o.ReadTimeout = timing.ReadTimeout
+	}
+	o.ReadTimeout += ackTimeout
+	o.WriteTimeout = max(o.WriteTimeout, o.ReadTimeout)
+
+	dial := o.Dialer
+	o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if userClosed() { // a failover client's dialer would revive its Sentinel watcher
+			return nil, redis.ErrClosed
+		}
+		return dial(ctx, network, addr)
+	}
+	return &o
+}
+
+// watchClosed returns a test of whether the client has been closed, for which
+// go-redis has no method. A command with an ended context gets as far as the
+// pool and no further, and the last hook added is handed the way past all others.
+func watchClosed(client *redis.Client) func() bool {
+	clone := client.WithTimeout(timing.ReadTimeout)
+	clone.Options().Limiter = nil
+	var innermost bypass
+	clone.Conn().AddHook(&innermost)
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return func() bool {
+		return client.PoolStats().TotalConns == 0 && errors.Is(innermost.process(ended, redis.NewCmd(ended, "ping")), redis.ErrClosed)
+	}
+}
+
+type bypass struct{ process redis.ProcessHook }
+
+func (b *bypass) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	b.process = next
+	return next
+}
+
+func (*bypass) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*bypass) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (l *link) own() bool { return l.options != nil }
+
+// throughSentinel reports whether each new connection asks Sentinel for the master.
+func (l *link) throughSentinel() bool { return l.own() && l.options.Addr == "FailoverClient" }
+
+// use runs f with a client. For a request, it notes how long that takes.
+func (l *link) use(request bool, f func(redis.UniversalClient)) {
+	if !l.own() {
+		f(l.user)
+		return
+	}
+	began := time.Now()
+	p, silent := l.take(began, request)
+	defer l.give(p, began, request)
+	if silent {
+		l.onSilence()
+	}
+	f(p.Client)
+}
+
+// take leaves a pool that has fallen silent, since its idle connections are
+// likely to be dead too.
+func (l *link) take(now time.Time, request bool) (p *pool, silent bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p = l.current
+	if silent = p != nil && p.busy > 0 && now.Sub(p.lastMoved) > min(max(timing.Reroute, 3*l.lastTook), timing.OnlyTry); silent || p == nil {
+		p = &pool{Client: redis.NewClient(l.options), made: now}
+		l.current, l.pools[p] = p, true
+	}
+	if l.closed {
+		_ = p.Close() // so that its user gets redis.ErrClosed
+	}
+	if p.users++; request {
+		if p.busy++; p.busy == 1 {
+			p.lastMoved = now
+		}
+	}
+	return p, silent
+}
+
+func (l *link) give(p *pool, began time.Time, request bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p.users--; request {
+		p.busy--
+		p.lastMoved = time.Now()
+		l.lastTook = p.lastMoved.Sub(began)
+	}
+	l.closeIfSpent(p)
+}
+
+func (l *link) closeIfSpent(p *pool) {
+	if p != l.current && p.users == 0 {
+		delete(l.pools, p)
+		_ = p.Close() // nothing is in flight
+	}
+}
+
+// redial has later requests use new connections, unless the present ones are younger than age.
+func (l *link) redial(age time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p := l.current; p != nil && time.Since(p.made) >= age {
+		l.current = nil
+		l.closeIfSpent(p)
+	}
+}
+
+// close also fails the requests that are under way.
+func (l *link) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	for p := range l.pools {
+		_ = p.Close() // they may be hung
+	}
+}
