@@ -51,7 +51,7 @@ func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	if c.err != nil {
 		return c
 	}
-	c.policy.TTL, c.policy.Notice = c.defaults.ttl, timing.DefaultNotice(c.defaults.ttl)
+	c.policy.TTL, c.policy.Notice = c.defaults.ttl, c.defaults.noticeOrDefault()
 	single, err := store.New(rdb, store.Config{Policy: c.policy, Warn: c.warnOnce, Pause: c.reportPause})
 	c.engine, c.err = engine.New(single, engine.Config{Observe: forEngine(c.observer), Warn: c.warn}), err
 	return c

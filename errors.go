@@ -30,8 +30,8 @@ var (
 	ErrClosed = engine.ErrClosed
 	// ErrLost means that the lock ended before the callback or the lease did.
 	ErrLost = engine.ErrLost
-	// ErrUnknown means that a [Value] was sent to be stored, and Redis never
-	// confirmed or refused it.
+	// ErrUnknown means that Redis never confirmed or refused the store of a
+	// [Value], or that it will keep a lock for [MinHold].
 	ErrUnknown = engine.ErrUnknown
 	// ErrNotHeld means that the lease was already unlocked.
 	ErrNotHeld = errors.New("not held")

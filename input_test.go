@@ -61,6 +61,8 @@ func TestBadInputIsInvalidBeforeAnyIO(t *testing.T) {
 		{"TTL is 0s", on(guard.NewClient(rdb, guard.TTL(0)))},
 		{"MaxWait is -1s", on(c, guard.MaxWait(-time.Second))},
 		{"longer than MaxHold", on(c, guard.MinHold(time.Hour), guard.MaxHold(time.Second))},
+		{"more than half the TTL", on(c, guard.Notice(16*time.Second))},
+		{"Notice is 0s", on(c, guard.Notice(0))},
 		{"limit is 0", guard.NewSemaphore(c, name, 0, 0).WithLock(ctx, nothing)},
 		{"Permits is 0", guard.NewSemaphore(c, name, 2, 0).WithLock(ctx, nothing, guard.Permits(0))},
 		{"3 permits are more than the limit of 2", guard.NewSemaphore(c, name, 2, 0, guard.Permits(3)).WithLock(ctx, nothing)},

@@ -9,7 +9,6 @@ import (
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/owner"
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/timing"
 )
 
 var errNilContext = errors.New("the context is nil")
@@ -70,7 +69,7 @@ func (l *lock) call(ctx context.Context, opts []Option) (*engine.Call, settings,
 		return nil, s, invalid(l.name, err)
 	}
 	r := engine.Request{
-		Spec: script.Spec{Kind: l.kind, Weight: s.permits, Limit: l.limit, TTL: s.ttl, Notice: timing.DefaultNotice(s.ttl), Label: s.label},
+		Spec: script.Spec{Kind: l.kind, Weight: s.permits, Limit: l.limit, TTL: s.ttl, Notice: s.noticeOrDefault(), Label: s.label},
 		Name: l.name, Key: l.key, Announce: l.announce,
 		MaxWait: s.maxWait, MaxHold: s.maxHold, MinHold: s.minHold, Backoff: s.backoff, BackoffStops: s.backoff != nil,
 		Reentrant: l.reentrant, Reading: l.reading, PassesGrant: l.passesGrant, Dismissable: l.dismissable,
@@ -93,6 +92,8 @@ func (l *lock) validate(ctx context.Context, s *settings) error {
 		return errNilContext
 	case s.permits > l.limit:
 		return fmt.Errorf("%d permits are more than the limit of %d", s.permits, l.limit)
+	case s.notice > s.ttl/2:
+		return fmt.Errorf("Notice of %v is more than half the TTL of %v", s.notice, s.ttl)
 	case s.maxHold > 0 && s.minHold > s.maxHold:
 		return fmt.Errorf("MinHold of %v is longer than MaxHold of %v", s.minHold, s.maxHold)
 	}

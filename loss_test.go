@@ -176,3 +176,20 @@ func TestHandOffAtTheEndOfALeaseIsLostInTime(t *testing.T) {
 		require.Error(e, waiter.ctx.Err())
 	})
 }
+
+func TestNoticeSetsHowEarlyALossIsTold(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		lease := e.lock(p, guard.Notice(15*time.Second))
+		time.Sleep(time.Minute)
+		p.net.Stall(redistest.All)
+		time.Sleep(6 * time.Second)
+		p.net.Heal()
+		time.Sleep(time.Minute)
+		require.NoError(e, lease.Context().Err(), "renewals come sooner, to ride out an outage")
+
+		p.net.Stall(redistest.All)
+		e.wait(lease.Context().Done())
+		assert.InDelta(e, 15*time.Second, e.admin.PTTL(e.ctx, key).Val(), float64(2*time.Millisecond))
+	})
+}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,6 +35,7 @@ type ClientOption interface {
 
 type settings struct {
 	ttl, maxWait     time.Duration
+	notice           time.Duration // 0 for the default
 	maxHold, minHold time.Duration
 	permits          int
 	backoff          func() backoff.BackOff // nil for the default
@@ -89,6 +91,10 @@ func (o clientOption) applyToClient(c *clientSettings) error { return o(c) }
 
 var errNilOption = errors.New("an option is nil")
 
+func (s *settings) noticeOrDefault() time.Duration {
+	return cmp.Or(s.notice, timing.DefaultNotice(s.ttl))
+}
+
 // with returns the settings as opts change them.
 func (s *settings) with(opts []Option, allowed optionSet) (settings, error) {
 	if len(opts) == 0 {
@@ -113,6 +119,13 @@ func TTL(d time.Duration) Option {
 	return &option{"TTL", leaseOptions, atLeast("TTL", d, timing.MinTTL), func(s *settings) { s.ttl = d }}
 }
 
+// Notice sets how long before Redis can expire a lease its holder is told, which
+// is the time that it has to stop in. It is at least 20 ms and at most half the
+// TTL. The default is a fifth of the TTL, and at most 2 s.
+func Notice(d time.Duration) Option {
+	return &option{"Notice", leaseOptions, atLeast("Notice", d, timing.ClockNoise), func(s *settings) { s.notice = d }}
+}
+
 // MaxHold makes a fixed lease: the lock is lost and released d after entry,
 // even if the callback still runs. 0, the default, is no limit.
 func MaxHold(d time.Duration) Option {
@@ -122,6 +135,9 @@ func MaxHold(d time.Duration) Option {
 // MinHold has Redis keep the lock until d after entry, although the call
 // returns as usual. It counts as held until then, even after [Client.Close].
 // With [NoWait] it gives one cron run per tick. It may not exceed [MaxHold].
+//
+// If Redis is out of reach as the callback returns, the call goes on trying
+// while its lease lasts, and is [ErrUnknown] if that was never confirmed.
 func MinHold(d time.Duration) Option {
 	return &option{"MinHold", minHoldOption, atLeast("MinHold", d, 0), func(s *settings) { s.minHold = d }}
 }

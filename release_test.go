@@ -171,3 +171,35 @@ func TestAcquireThatArrivesAfterItsCallerLeftIsWithdrawn(t *testing.T) {
 		e.untilNoKeys()
 	})
 }
+
+func TestMinHoldIsConfirmedOrUnknown(t *testing.T) {
+	simulated(t, func(e *env) {
+		for outage, want := range map[time.Duration]error{2 * time.Second: nil, time.Minute: guard.ErrUnknown} {
+			for kind, with := range map[string]func(*process, func()) error{
+				"guard": func(p *process, strike func()) error {
+					return p.guard().WithLock(e.ctx, func(int) error { strike(); return nil })
+				},
+				"lease": func(p *process, strike func()) error {
+					lease := e.lock(p)
+					strike()
+					return lease.Unlock()
+				},
+				"value": func(p *process, strike func()) error {
+					return p.counter().WithLock(e.ctx, func(*int) error { strike(); return nil })
+				},
+			} {
+				p := e.process(guard.MinHold(time.Hour))
+				err := with(p, func() {
+					p.net.Down()
+					time.AfterFunc(outage, p.net.Heal)
+				})
+				require.NoError(e, p.Close()) // as a cron job does
+				require.ErrorIs(e, err, want, kind)
+				assert.False(e, guard.NotRun(err))
+				time.Sleep(2 * time.Minute)
+				assert.Equal(e, want == nil, e.tickets() == 1, kind)
+				e.admin.Del(e.ctx, key)
+			}
+		}
+	})
+}

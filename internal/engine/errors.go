@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/wire"
 )
@@ -39,10 +40,13 @@ func (r *Request) Refuse(kind, cause error) error {
 	return &Error{Name: r.Name, Kind: kind, Cause: cause}
 }
 
-// Lost returns the error of a call whose hold ended early, or nil if loss is.
+// Lost returns the error of a call whose hold ended early, or may have, or nil if loss is.
 func (r *Request) Lost(loss error) error {
 	if loss == nil {
 		return nil
+	}
+	if errors.Is(loss, lease.ErrNotKept) {
+		return &Error{Name: r.Name, Kind: ErrUnknown, Cause: loss, Ran: true}
 	}
 	return &Error{Name: r.Name, Kind: ErrLost, Cause: loss, Ran: true}
 }

@@ -125,7 +125,12 @@ func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script
 			return err
 		}
 	}
-	defer func() { _ = h.Release() }() // the write has the last word on whether the hold stood
+	defer func() {
+		// The write has the last word on whether the hold stood until then.
+		if loss := h.Release(); err == nil && c.MinHold > 0 && loss != nil {
+			err = c.Lost(fmt.Errorf("the value is stored, but %w", lease.ErrNotKept))
+		}
+	}()
 	write, err := change(h, loaded)
 	if err != nil {
 		return err

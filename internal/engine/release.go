@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"errors"
 	"time"
 
+	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/line"
 )
 
@@ -30,7 +32,7 @@ func (e ending) wait() error {
 	if e.confirmation != nil {
 		e.loss = <-e.confirmation
 	}
-	if e.loss != nil {
+	if e.loss != nil && !errors.Is(e.loss, lease.ErrNotKept) {
 		e.hold.observe(LostHold, e.hold.Lost(e.loss))
 	}
 	e.hold.observe(Released, e.hold.Lost(e.loss))

@@ -127,6 +127,7 @@ const (
 var (
 	ErrGone     = errors.New("Redis no longer has the hold: it expired, or was evicted, erased or broken")
 	ErrExpired  = errors.New("the lease could not be renewed in time")
+	ErrNotKept  = errors.New("Redis has not confirmed MinHold, so the lock may be free sooner")
 	ErrNoAnswer = errors.New("no answer from Redis")
 )
 

@@ -29,7 +29,19 @@ func (s *step) onRelease(in Release) {
 	}
 	s.state = Releasing
 	s.release = &release{Release: in, tellBy: s.now.Add(timing.ReleaseWait), giveUpAt: s.now.Add(s.ttl)}
+	if in.KeepUntil.After(s.now.Time) { // the caller relies on it, so it waits while the lease lasts
+		s.release.tellBy = wake.Sooner(s.confirmed.Add(s.ttl-s.notice), in.KeepUntil)
+	}
 	s.onLateAcquire()
+}
+
+// giveUp tells the caller of a release that Redis has not confirmed.
+func (s *step) giveUp() {
+	if s.release.KeepUntil.After(s.now.Time) {
+		s.tell(ErrNotKept)
+	} else {
+		s.tell(nil)
+	}
 }
 
 // onLateAcquire releases again, as the acquire may have run after the release.
@@ -69,8 +81,10 @@ func (s *step) onRemoved(reply *Reply) {
 		if reply.Err == nil && reply.To.Keep == 0 {
 			s.tell(nil) // the repeats are for a master that may have taken over
 		}
-	case reply.Found || r.unknown || !s.trusted():
+	case reply.Found:
 		s.tell(nil)
+	case r.unknown || !s.trusted():
+		s.giveUp()
 	default:
 		// The hold ended early only if no other send can have removed it.
 		if r.gone++; r.gone == r.sent {
@@ -90,7 +104,7 @@ func (s *step) onReleaseTick(tick Tick) {
 	r := s.release
 	overdue := !s.now.Before(r.tellBy)
 	if overdue {
-		s.tell(nil)
+		s.giveUp()
 		s.clear()
 	}
 	switch {
@@ -121,7 +135,7 @@ func (s *step) clear() {
 }
 
 func (s *step) finish() {
-	s.tell(nil)
+	s.giveUp()
 	s.clear()
 	s.state, s.out.Done = Released, true
 }

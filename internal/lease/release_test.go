@@ -88,7 +88,9 @@ func TestReleaseKeepsTheLock(t *testing.T) {
 		"its caller waits for the replicas": {
 			holding, keepUntil(5), reply(2, unacked(found), "cleared"), tick(.02, "remove"), reply(3, found, "released done"),
 		},
-		"but not for long": {holding, keepUntil(5), reply(2, unacked(found), "cleared"), at(.7), input(lease.Tick{}, "remove"), tick(.75, "released")},
+		"until it is moot":  {holding, keepUntil(5), at(4.9), input(lease.Tick{Closing: true}, "remove"), tick(5, "released cleared")},
+		"or the lease ends": {holding, keepUntil(60), at(27.9), input(lease.Tick{}, "remove"), tick(28, "released lost cleared")},
+		"or it may be gone": {holding, keepUntil(60), reply(2, failure, ""), tick(.02, "remove"), reply(3, notFound, "released lost cleared done")},
 	})
 }
 

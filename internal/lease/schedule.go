@@ -33,12 +33,13 @@ func (t *Ticket) silent(now time.Time) bool {
 }
 
 func (t *Ticket) nextRenewal() time.Time {
-	due := t.confirmed.Add(timing.RenewAfter(t.ttl))
+	ttl := timing.Paced(t.ttl, t.notice)
+	due := t.confirmed.Add(timing.RenewAfter(ttl))
 	if t.err != nil { // a check after a reconnect must not wait for the schedule
 		due = t.lastAsked
 	}
-	pause := timing.RenewAgain(t.ttl)
-	if !t.unanswered.IsZero() && t.lastAsked.Sub(t.unanswered) > timing.RenewAfter(t.ttl)/2 {
+	pause := timing.RenewAgain(ttl)
+	if !t.unanswered.IsZero() && t.lastAsked.Sub(t.unanswered) > timing.RenewAfter(ttl)/2 {
 		pause /= 3 // a pool may be full of dead connections, and each try uses up one
 	}
 	return wake.Later(due, t.lastAsked.Add(pause))

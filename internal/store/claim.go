@@ -27,8 +27,9 @@ type Claim interface {
 	Hold(holder Holder) bool
 
 	// Release ends the claim, or leaves it held until keepUntil if that is ahead.
-	// Later tokens will exceed lastToken. The channel yields within a second:
-	// lease.ErrGone if the hold turns out to have ended early, and otherwise nil.
+	// Later tokens will exceed lastToken. The channel yields lease.ErrGone if the
+	// hold turns out to have ended early, lease.ErrNotKept, or nil. That takes at
+	// most a second, or with keepUntil what is left of the lease.
 	Release(lastToken int64, keepUntil time.Time) <-chan error
 
 	// Withdraw is Release for a caller who will not wait. Later claims wait for

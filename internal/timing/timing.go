@@ -110,6 +110,15 @@ const (
 // DefaultNotice is how long before Redis can expire a lease its holder is told.
 func DefaultNotice(ttl time.Duration) time.Duration { return min(ttl/5, 2*time.Second) }
 
+// Paced returns the TTL by which a lease's renewals are timed. A long notice
+// leaves less of it to renew in.
+func Paced(ttl, notice time.Duration) time.Duration {
+	if notice <= ttl/5 {
+		return ttl
+	}
+	return (ttl - notice) / 4 * 5
+}
+
 // RenewAfter is how old a lease is when it is renewed.
 func RenewAfter(ttl time.Duration) time.Duration { return ttl / 3 }
 
