@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/codec"
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/flight"
 	"github.com/guard/guard/internal/store"
@@ -36,7 +37,7 @@ type Client struct {
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := &Client{
 		clientSettings: clientSettings{
-			defaults: settings{ttl: timing.DefaultTTL, maxWait: engine.Forever, permits: 1, codec: jsonCodec{}},
+			defaults: settings{ttl: timing.DefaultTTL, maxWait: engine.Forever, permits: 1, codec: codec.JSON{}},
 			policy:   wire.Policy{Prefix: "guard:", Replicas: wire.Auto, AckTimeout: timing.DefaultAckTimeout, RestartGrace: wire.Auto},
 		},
 	}

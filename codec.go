@@ -4,50 +4,85 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/guard/guard/internal/codec"
 	"github.com/guard/guard/internal/script"
 )
 
 const maxEncoded = 16 << 20
 
 // A Codec turns the T of a [Flight] or a [Value] into bytes and back. Both
-// methods get a *T, and must be safe for concurrent use.
+// methods get a *T, and must be safe for concurrent use. It is trusted to keep
+// what matters, so the checks of the default encoding do not apply.
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	Unmarshal(data []byte, v any) error
 }
 
-// encode also decodes, so that nothing is stored that could not be read back.
-func encode[T any](name string, codec Codec, value *T) (data string, decoded T, err error) {
-	encoded, err := codec.Marshal(value)
-	switch {
-	case err != nil:
-		err = fmt.Errorf("the value cannot be encoded: %w", err)
-	case len(encoded) > maxEncoded:
-		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
-	default:
-		data = string(encoded)
-		decoded, err = decode[T](codec, data)
-	}
-	if err != nil {
-		return "", decoded, &Error{Name: name, Kind: ErrInvalid, Cause: err, Ran: true}
-	}
-	return data, decoded, nil
+// coder stores the values of one call.
+type coder[T any] struct {
+	Codec
+	name string
+
+	// For an update under the default encoding: the record, and T's view of it.
+	stored, loaded []byte
 }
 
-// decodeRecord returns the zero T for a record that is not there.
-func decodeRecord[T any](name string, codec Codec, record script.Record) (value T, err error) {
+func (c *coder[T]) isDefault() bool {
+	_, is := c.Codec.(codec.JSON)
+	return is
+}
+
+// decode returns the zero T for a record that is not there.
+func (c *coder[T]) decode(record script.Record) (value T, err error) {
 	if !record.Found {
 		return value, nil
 	}
-	if value, err = decode[T](codec, record.Data); err != nil {
-		return value, &Error{Name: name, Kind: ErrConflict, Cause: err}
+	if value, err = c.unmarshal([]byte(record.Data)); err != nil {
+		return value, &Error{Name: c.name, Kind: ErrConflict, Cause: err}
 	}
 	return value, nil
 }
 
-func decode[T any](codec Codec, data string) (T, error) {
+// decodeForUpdate has the next encode keep what T does not know of the record.
+func (c *coder[T]) decodeForUpdate(record script.Record) (value T, err error) {
+	if value, err = c.decode(record); err == nil && record.Found && c.isDefault() {
+		c.stored = []byte(record.Data)
+		if c.loaded, err = c.Marshal(&value); err != nil {
+			return value, &Error{Name: c.name, Kind: ErrConflict, Cause: fmt.Errorf("the data does not encode again: %w", err)}
+		}
+	}
+	return value, err
+}
+
+// encode also decodes, so that nothing is stored that would not be read back.
+func (c *coder[T]) encode(value *T) (data string, decoded T, err error) {
+	encoded, err := c.Marshal(value)
+	if err != nil {
+		err = fmt.Errorf("the value cannot be encoded: %w", err)
+	}
+	if err == nil && len(encoded) <= maxEncoded {
+		data = string(encoded) // before a codec can write over it
+		decoded, err = c.unmarshal(encoded)
+		if err == nil && c.isDefault() {
+			err = codec.Compare(value, &decoded)
+		}
+		if err == nil && c.stored != nil {
+			encoded, err = codec.KeepUnknown(c.stored, c.loaded, encoded, &decoded)
+			data = string(encoded)
+		}
+	}
+	if err == nil && len(encoded) > maxEncoded {
+		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
+	}
+	if err != nil {
+		return "", decoded, &Error{Name: c.name, Kind: ErrInvalid, Cause: err, Ran: true}
+	}
+	return data, decoded, nil
+}
+
+func (c *coder[T]) unmarshal(data []byte) (T, error) {
 	var value, zero T
-	if err := codec.Unmarshal([]byte(data), &value); err != nil {
+	if err := c.Unmarshal(data, &value); err != nil {
 		return zero, fmt.Errorf("the data does not decode as %v: %w", reflect.TypeFor[T](), err)
 	}
 	return value, nil

@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -45,17 +44,18 @@ func (f *Flight[T]) Do(ctx context.Context, key string, fn func(context.Context)
 	if err != nil {
 		return v, false, err
 	}
-	if err := cmp.Or(notNil("the callback", fn != nil), checkEncodable[T](s.codec)); err != nil {
+	if err := notNil("the callback", fn != nil); err != nil {
 		return v, false, invalid(call.Name, err)
 	}
 
 	var own T
+	coder := coder[T]{Codec: s.codec, name: call.Name}
 	result, failure := f.lock.client.flights.Do(ctx, call, s.keepFor, func(ctx context.Context) (data string, err error) {
 		value, err := fn(ctx)
 		if err != nil {
 			return "", outcome(call.Name, err, nil)
 		}
-		data, own, err = encode(call.Name, s.codec, &value)
+		data, own, err = coder.encode(&value)
 		return data, err
 	})
 	switch shared = failure == nil && !result.Own; {
@@ -68,7 +68,7 @@ func (f *Flight[T]) Do(ctx context.Context, key string, fn func(context.Context)
 	case result.Failed:
 		err = &FlightError{Message: result.Data}
 	default:
-		v, err = decodeRecord[T](call.Name, s.codec, result.Record)
+		v, err = coder.decode(result.Record)
 	}
 	if observer := f.lock.client.observer; observer != nil {
 		observer.Observe(ctx, Event{Type: EventFlight, Name: call.Name, Kind: KindFlight, Err: err, Duration: time.Since(call.Began), Shared: shared})
@@ -76,8 +76,9 @@ func (f *Flight[T]) Do(ctx context.Context, key string, fn func(context.Context)
 	return v, shared, err
 }
 
-// Forget drops key's kept result, and stops a run under way from being kept.
-// That run goes on, and those who wait for it still get its result.
+// Forget drops key's kept result. Whoever calls Do after it has returned, in any
+// process, gets the result of a run that began after it. A run under way goes on
+// for those who were already waiting, and is not kept.
 func (f *Flight[T]) Forget(ctx context.Context, key string) error {
 	call, _, err := f.call(ctx, key, nil)
 	if err == nil {

@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -194,19 +195,6 @@ func TestFollowersWhoTimeOutTogetherAreAllBusy(t *testing.T) {
 	})
 }
 
-func TestForgetLetsTheRunFinishButNotBeKept(t *testing.T) {
-	each(t, func(e *env) {
-		keeping := e.process().flight(guard.KeepFor(time.Hour))
-		leader := e.lead(keeping)
-		require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
-		follower := e.follow(e.process().flight())
-		leader.end(returning(1)).requireResult(1, false)
-		follower.requireResult(1, true)
-		e.fly(keeping).end(returning(2)).requireResult(2, false)
-		e.fly(keeping).requireResult(2, true)
-	})
-}
-
 func TestJobsErrorGoesToThoseWaitingAndIsNotKept(t *testing.T) {
 	simulated(t, func(e *env) {
 		f, failure := e.process().flight(guard.KeepFor(time.Hour)), errors.New("upstream said no")
@@ -341,4 +329,56 @@ func TestJobReentersItsCallersLocksButNotItsOwnKey(t *testing.T) {
 			return err
 		}))
 	})
+}
+
+func TestForgetLetsTheRunFinishButNotBeKept(t *testing.T) {
+	each(t, func(e *env) {
+		keeping := e.process().flight(guard.KeepFor(time.Hour))
+		leader := e.lead(keeping)
+		follower := e.follow(e.process().flight())
+		require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
+		leader.end(returning(1)).requireResult(1, false)
+		follower.requireResult(1, true)
+		e.fly(keeping).end(returning(2)).requireResult(2, false)
+		e.fly(keeping).requireResult(2, true)
+	})
+}
+
+func TestWhoeverComesAfterForgetGetsALaterRun(t *testing.T) {
+	for _, where := range []string{"with the leader", "with a follower", "alone", "with a leader that is cut off", "with a leader whose reply is lost"} {
+		t.Run(where, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				leading, following := e.warm(), e.warm()
+				leader := e.lead(leading.flight())
+				e.settle()
+				local, remote := e.fly(leading.flight()), e.follow(following.flight())
+				for range 2 { // the first decides
+					e.settle()
+					require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
+					e.settle()
+				}
+				p := map[string]*process{"with a follower": following, "alone": e.warm()}[where]
+				late := e.fly(cmp.Or(p, leading).flight())
+				e.settle()
+				require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
+
+				switch where {
+				case "with a leader that is cut off":
+					leading.net.Stall(redistest.All)
+					time.AfterFunc(2*time.Second, leading.net.Heal)
+				case "with a leader whose reply is lost":
+					leading.net.Trap(redistest.LoseReply, func(request []byte) bool { return strings.Count(string(request), flightKey) == 2 })
+				}
+				local.ending <- returning(2)
+				late.ending <- returning(2)
+				leader.end(returning(1)).requireResult(1, false)
+				remote.requireResult(1, true)
+				e.wait(late.done)
+				assert.Equal(e, 2, late.value)
+				if where != "with a leader that is cut off" {
+					local.requireResult(1, true)
+				}
+			})
+		})
+	}
 }

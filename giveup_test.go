@@ -56,8 +56,9 @@ func TestMaxWaitEndsEveryWaitWhileRedisHangs(t *testing.T) {
 				for _, d := range []time.Duration{time.Second, 100 * time.Millisecond, 300 * time.Millisecond} { // each behind the last
 					group.Go(func() {
 						began := time.Now()
-						assert.ErrorIs(e, wait(guard.MaxWait(d), policy), guard.ErrUnavailable, kind)
+						err := wait(guard.MaxWait(d), policy)
 						assert.Equal(e, max(d, 250*time.Millisecond), time.Since(began), kind)
+						assert.ErrorIs(e, err, guard.ErrUnavailable, kind)
 					})
 					e.settle()
 				}
@@ -76,8 +77,9 @@ func TestShortMaxWaitEndsOnTimeOnceTheLockIsKnownToBeHeld(t *testing.T) {
 		for range 5 {
 			group.Go(func() {
 				began := time.Now()
-				assert.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(50*time.Millisecond)), guard.ErrBusy)
+				err := p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(50*time.Millisecond))
 				assert.Equal(e, 50*time.Millisecond, time.Since(began))
+				assert.ErrorIs(e, err, guard.ErrBusy)
 			})
 		}
 		group.Wait()

@@ -131,8 +131,8 @@ func TestObserverMayUnlockWhenToldOfALoss(t *testing.T) {
 		leases, unlocked, seen := make(chan *guard.Lease, 1), make(chan struct{}), &recorder{}
 		p := e.process(guard.Observe(observerFunc(func(event guard.Event) {
 			if seen.Observe(e.ctx, event); event.Type == guard.EventLoss {
+				defer close(unlocked)
 				assert.ErrorIs(e, (<-leases).Unlock(), guard.ErrLost)
-				close(unlocked)
 			}
 		})))
 		leases <- e.lock(p, guard.MaxHold(time.Second))

@@ -159,7 +159,8 @@ func KeepFor(d time.Duration) Option {
 }
 
 // Encoding sets how a [Flight] or a [Value] stores its T. The default is
-// encoding/json, with numbers inside an interface decoded as json.Number.
+// encoding/json, which then refuses a value that it would not read back as it
+// is. Numbers inside an interface are decoded as json.Number.
 func Encoding(codec Codec) Option {
 	return &option{"Encoding", encodingOption, notNil("the codec", codec != nil), func(s *settings) { s.codec = codec }}
 }

@@ -31,6 +31,10 @@ func NewValue[T any](c *Client, name string, opts ...Option) *Value[T] {
 // nil means that the value was stored exactly once, and [ErrUnknown] that it
 // may have been. After any other error or a panic it was not. Stored data that
 // does not decode is [ErrConflict], and stays as it is.
+//
+// With the default encoding, a value that would not be read back as it is, is
+// [ErrInvalid]. Stored members that T does not know are kept, so an older program
+// does not erase a newer one's fields; if they cannot be, that is ErrInvalid too.
 func (v *Value[T]) WithLock(ctx context.Context, fn func(*T) error, opts ...Option) error {
 	return v.WithLockContext(ctx, ignoringContext(fn), opts...)
 }
@@ -41,11 +45,12 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(notNil("the callback", fn != nil), checkEncodable[T](s.codec)); err != nil {
+	if err := notNil("the callback", fn != nil); err != nil {
 		return invalid(call.Name, err)
 	}
 	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write wire.Call, err error) {
-		value, err := decodeRecord[T](call.Name, s.codec, loaded)
+		coder := coder[T]{Codec: s.codec, name: call.Name}
+		value, err := coder.decodeForUpdate(loaded)
 		if err != nil {
 			return write, err
 		}
@@ -53,7 +58,7 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 		if result != nil || refusal != nil {
 			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}
-		data, _, err := encode(call.Name, s.codec, &value)
+		data, _, err := coder.encode(&value)
 		return h.Ticket().Store(h.Token(), v.key(), loaded, data), err
 	}))
 }
@@ -65,14 +70,12 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 	if err != nil {
 		return value, err
 	}
-	if err := checkEncodable[T](s.codec); err != nil {
-		return value, invalid(call.Name, err)
-	}
 	record, err := call.Fetch(ctx, v.key(), true)
 	if err != nil {
 		return value, export(err)
 	}
-	return decodeRecord[T](call.Name, s.codec, record)
+	coder := coder[T]{Codec: s.codec, name: call.Name}
+	return coder.decode(record)
 }
 
 // Delete takes the lock and removes the value, even one that does not decode.

@@ -238,10 +238,14 @@ func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
 		err   error
 	}{
 		{"no exported fields", second(roundTrip(e, c, opaque{1}))},
-		{"no exported fields", second(roundTrip(e, c, struct{ Items []*opaque }{}))},
+		{"no exported fields", second(roundTrip(e, c, struct{ Items []*opaque }{[]*opaque{{1}}}))},
+		{".Balance", second(roundTrip(e, c, struct {
+			time.Time
+			Balance int
+		}{Balance: 1}))},
 		{"no exported fields", second(roundTrip[any](e, c, opaque{1}))},
 		{"no exported fields", second(roundTrip(e, c, map[string]any{"failure": errors.New("x")}))},
-		{"no exported fields", second(roundTrip(e, c, map[string]big.Int{"n": *big.NewInt(1)}))},
+		{"does not decode", second(roundTrip(e, c, map[string]big.Int{"n": *big.NewInt(1)}))},
 		{"no exported fields", second(roundTrip(e, c, writeOnly{1}))},
 		{"not UTF-8", second(roundTrip(e, c, map[string]int{"\xff": 1}))},
 		{"cannot be encoded", second(roundTrip(e, c, math.NaN()))},
@@ -312,5 +316,28 @@ func TestLargeValueOnASlowLinkIsReadOnce(t *testing.T) {
 		link.Lock()
 		defer link.Unlock()
 		assert.Less(e, link.received, size+size/10)
+	})
+}
+
+func TestOlderProgramKeepsANewerOnesFields(t *testing.T) {
+	each(t, func(e *env) {
+		type item struct{ N, Added int }
+		type newer struct {
+			N, Added int
+			Items    []item
+		}
+		type older struct {
+			N     int
+			Items []struct{ N int }
+		}
+		p := e.process()
+		current, old := guard.NewValue[newer](p.Client, name), guard.NewValue[older](p.Client, name)
+		require.NoError(e, current.WithLock(e.ctx, func(v *newer) error { *v = newer{1, 2, []item{{3, 4}}}; return nil }))
+		require.NoError(e, old.WithLock(e.ctx, func(*older) error { return nil }))
+		require.NoError(e, old.WithLock(e.ctx, func(v *older) error { v.N = 9; return nil }))
+		require.ErrorIs(e, old.WithLock(e.ctx, func(v *older) error { v.N, v.Items[0].N = 0, 0; return nil }), guard.ErrInvalid)
+		got, err := current.Load(e.ctx)
+		require.NoError(e, err)
+		assert.Equal(e, newer{9, 2, []item{{3, 4}}}, got)
 	})
 }

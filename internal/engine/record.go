@@ -135,7 +135,7 @@ func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script
 	if err != nil {
 		return err
 	}
-	inDoubt, failure := h.Commit(write)
+	_, inDoubt, failure := h.Commit(write)
 	if inDoubt {
 		return &Error{Name: c.Name, Kind: ErrUnknown, Cause: failure, Ran: true}
 	}
@@ -145,9 +145,9 @@ func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script
 // Commit runs a script that writes a record only if the hold stands. Neither
 // ctx nor Close stops it: it tries while the hold lasts, for about a TTL at most.
 // On failure, inDoubt says that the record may have been written all the same.
-func (h *Hold) Commit(call wire.Call) (inDoubt bool, failure error) {
+func (h *Hold) Commit(call wire.Call) (reply any, inDoubt bool, failure error) {
 	if loss := h.Loss(); loss != nil {
-		return false, loss
+		return nil, false, loss
 	}
 	w := wait{Call: h.engine.NewCall(Request{
 		MaxWait: max(h.TTL, h.TTL+timing.Transfer(call.Bytes)), // unless that overflows
@@ -158,10 +158,10 @@ func (h *Hold) Commit(call wire.Call) (inDoubt bool, failure error) {
 
 	switch status := a.op.Status(); {
 	case script.Done(status.Reply):
-		return false, nil
+		return status.Reply, false, nil
 	case status.Err == nil:
-		return status.InDoubt, lease.ErrGone
+		return nil, status.InDoubt, lease.ErrGone
 	default:
-		return status.InDoubt, cmp.Or(h.Loss(), status.Err)
+		return nil, status.InDoubt, cmp.Or(h.Loss(), status.Err)
 	}
 }

@@ -3,6 +3,7 @@ package flight
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/guard/guard/internal/engine"
@@ -53,7 +54,7 @@ func (d delegate) run(ctx context.Context) (Result, error) {
 
 func (d delegate) read(ctx context.Context) (read reading, err error) {
 	read.arrivals, read.sent = d.group.table.arrivals.Load(), time.Now()
-	read.Record, err = d.call.Fetch(ctx, ResultKey(d.call.Key), false)
+	read.Record, err = d.call.Fetch(ctx, ResultKey(d.call.Key), true) // a former master may not know of a Forget
 	return read, err
 }
 
@@ -66,6 +67,7 @@ func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (res
 		}
 	}()
 	d.group.report(line.ErrHeld)
+	early := d.group.table.arrivals.Load()
 	result.Err, err = h.Run(ctx, func(ctx context.Context) (err error) {
 		result.Data, err = d.job(ctx)
 		return err
@@ -87,30 +89,43 @@ func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (res
 	result.At = before.Now + (time.Since(h.Entered()) + timing.ReleaseWait).Microseconds()
 	d.group.close()
 	delivering = true
-	if loss := d.deliver(h, result.Record); loss != nil {
-		return result, h.Lost(loss)
+	delivered := d.deliver(h, result.Record)
+	if delivered.loss != nil {
+		return result, h.Lost(delivered.loss)
 	}
-	d.group.share(Result{Record: result.Record, Err: result.Err})
+
+	// Those who came during the run may have come after a Forget. Only Redis knows.
+	g := d.group
+	g.result, g.upTo = Result{Record: result.Record, Err: result.Err}, early
+	if at, forgotten := script.ForgottenAt(delivered.reply); forgotten {
+		g.arrivedBy = before.local(at)
+	} else if delivered.reply != nil {
+		g.upTo = math.MaxUint64
+	}
 	return result, nil
 }
 
-// deliver stores a result and releases the hold, in the background if that is
-// slow. It returns an error only if the hold is known not to have stood.
-func (d delegate) deliver(h *engine.Hold, record script.Record) (loss error) {
-	refusal := make(chan error, 1)
+type delivery struct {
+	reply any   // nil unless it is confirmed
+	loss  error // only if the hold is known not to have stood
+}
+
+// deliver stores a result and releases the hold, in the background if that is slow.
+func (d delegate) deliver(h *engine.Hold, record script.Record) (delivered delivery) {
+	done := make(chan delivery, 1)
 	go func() {
-		inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.keepFor))
+		reply, inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.keepFor))
 		_ = h.Release() // the delivery has the last word on whether the hold stood
 		if inDoubt || !errors.Is(failure, lease.ErrGone) {
 			failure = nil // the lease did outlast the run
 		}
-		refusal <- failure
+		done <- delivery{reply, failure}
 	}()
 	select {
-	case loss = <-refusal:
+	case delivered = <-done:
 	case <-time.After(timing.ReleaseWait):
 	}
-	return loss
+	return delivered
 }
 
 // hasEnded also counts a deadline whose timer has yet to fire, since I/O under

@@ -6,7 +6,6 @@ package flight
 
 import (
 	"context"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +52,11 @@ type reading struct {
 	script.Record
 	arrivals uint64
 	sent     time.Time
+}
+
+// local converts a time on the Redis clock. It errs early.
+func (r reading) local(micros int64) time.Time {
+	return r.sent.Add(time.Duration(micros-r.Now) * time.Microsecond)
 }
 
 // Do returns a result for the call's key, from its group's delegate or by being it.
@@ -113,7 +117,7 @@ func (g *group) report(obstacle error) {
 // offer takes a reading for the group's result, if its delegate, who came at
 // began and whose first reading is given, may have it.
 func (g *group) offer(first, read reading, began time.Time) (taken bool) {
-	finished := read.sent.Add(-time.Duration(read.Now-read.At) * time.Microsecond) // at the earliest
+	finished := read.local(read.At)
 	switch {
 	case !read.Found:
 		return false
@@ -127,10 +131,6 @@ func (g *group) offer(first, read reading, began time.Time) (taken bool) {
 	g.result, g.arrivedBy = Result{Record: read.Record}, finished
 	return true
 }
-
-// share gives every member the result of the delegate's own run. The group
-// must have been closed before anyone else could see that result.
-func (g *group) share(result Result) { g.result, g.upTo = result, math.MaxUint64 }
 
 // close makes later callers form another group.
 func (g *group) close() {

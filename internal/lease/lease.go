@@ -84,6 +84,10 @@ func (s *step) trusted() bool {
 	return s.now.Sub(s.confirmed.Time) < lease && time.Duration(s.now.Wall-s.confirmed.Wall) < lease
 }
 
+// mayHaveHadATwin reports whether news from before the grant may be about a
+// ticket that an earlier acquire added under the same id, and that has expired.
+func (s *step) mayHaveHadATwin() bool { return s.state == Granted && s.mayExist > 1 }
+
 // plausible reports whether a token fits the master's clock. If that has jumped
 // forward, the holder before may have been expired without notice.
 func (s *step) plausible(token int64) bool {
@@ -128,6 +132,7 @@ func (s *step) onReply(reply *Reply) {
 	case reply.Err != nil:
 		s.fail(reply.Err)
 	case !stored && reply.To.Verb == Acquire && s.state != Asking: // an earlier send, since overtaken
+	case s.mayHaveHadATwin() && reply.Answer.Token != s.answer.Token && !reply.To.Sent.After(s.answered):
 	case !stored:
 		s.answer, s.answered = reply.Answer, s.now.Time
 		s.end(ErrGone)
@@ -179,7 +184,7 @@ func (s *step) onMessage(news script.Answer) {
 		if s.early.Status != script.Granted || news.Status == script.Gone {
 			s.early = news
 		}
-	case news.Status == script.Gone:
+	case news.Status == script.Gone && !s.mayHaveHadATwin():
 		s.answer = news
 		s.end(ErrGone)
 	case news.Status == script.Granted && s.state == Granted:

@@ -8,6 +8,14 @@ import (
 	"github.com/guard/guard/internal/lease"
 )
 
+func TestNewsOfAnEarlierTicketUnderTheSameIDEndsNothing(t *testing.T) {
+	twice := all(check("acquire"), at(1), check("acquire"), reply(2, granted, "changed"))
+	play(t, map[string][]step{
+		"its late reply": {twice, reply(1, grant(6), ""), holds(7)},
+		"its message":    {twice, at(2), message(gone, "renew"), reply(3, gone, "changed ended")},
+	})
+}
+
 func TestTokenFromAClockThatHasJumpedPromptsARenewal(t *testing.T) {
 	waits := all(check("acquire"), reply(1, lease.Reply{Answer: queued.Answer, Ceiling: 1000}, "changed"), at(1))
 	play(t, map[string][]step{

@@ -90,7 +90,7 @@ func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output
 		return
 	}
 	switch {
-	case out.ReleaseErr != nil, errors.Is(out.Ended, lease.ErrGone) && !t.mayHaveBeenAddedTwice():
+	case errors.Is(out.ReleaseErr, lease.ErrGone), errors.Is(out.Ended, lease.ErrGone):
 		t.violated("false loss", "%s is told that it is gone", t.request.ID)
 	case out.Ended != nil && t.faultRate == 0:
 		t.violated("false loss", "%s ends without a fault: %v", t.request.ID, out.Ended)
@@ -98,10 +98,6 @@ func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output
 		t.held = false
 	}
 }
-
-// mayHaveBeenAddedTwice excuses a loss: a lease takes late news of a first
-// ticket's end for news of the second.
-func (t *ticket) mayHaveBeenAddedTwice() bool { return t.acquires > 1 }
 
 // checkProgress runs long after the last fault.
 func (w *world) checkProgress() {

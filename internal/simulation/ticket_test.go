@@ -16,10 +16,9 @@ type ticket struct {
 	lease    lease.Ticket
 	onChange func(lease.Status)
 
-	wakeAt   time.Time
-	acquires int
-	held     bool // its call entered, and has not been told of a loss
-	done     bool
+	wakeAt time.Time
+	held   bool // its call entered, and has not been told of a loss
+	done   bool
 }
 
 func (c *client) newTicket(request script.Request, onChange func(lease.Status)) *ticket {
@@ -44,9 +43,6 @@ func (t *ticket) step(in lease.Input) {
 	t.checkOutput(now, in, out)
 	t.done = t.done || out.Done
 	t.arm(now.Time, out.WakeAt)
-	if out.Send.Verb == lease.Acquire {
-		t.acquires++
-	}
 	if out.Send.Verb != lease.None {
 		t.log("%s sends its %s", t.request.ID, verbs[out.Send.Verb])
 		t.send(out.Send)

@@ -75,6 +75,7 @@ func TestRecordIsAdopted(t *testing.T) {
 		"another has more patience with it":    {adopt(0, "a:1 dropped"), adopt(0, "a:1 counted 1"), counted(0)},
 		"another saw it in step":               {at(5), see("b!"), adopt(0, "b:1 counted"), counted(1)},
 		"seen is no reason to drop":            {adopt(0, "a:1 counted"), adopt(0, "a:1 seen 1"), counted(1)},
+		"a repeat is no further loss":          {see("a b"), see("a"), at(2), adopt(0, "b:1 missing 2"), at(3), serving},
 		"own pause goes on":                    {see("a"), see(""), at(10), adopt(0, "a:1 counted 9"), adopt(0, "a:1 missing 9"), paused, at(15), serving},
 		"an operator retires the Sentinels":    {adopt(2, "a:1 counted"), adopt(0, "a:1 counted"), referee(trust.Nobody)},
 		"an erased record does not":            {adopt(2, "a:1 counted"), adopt(0), referee(trust.Sentinels)},

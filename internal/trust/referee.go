@@ -160,7 +160,7 @@ func (r *Replicas) Settle(now time.Time) {
 // shortfall is the pause after a write that too few replicas have.
 func (r *Replicas) shortfall(now time.Time, acked, needed int) *Pause {
 	p := &Pause{Reason: ReplicaMissing, Text: fmt.Sprintf("%d of %d replicas acknowledged within AckTimeout; ", acked, needed)}
-	if !r.Short() || acked < r.config.Minimum {
+	if acked < r.config.Minimum {
 		p.Text += "the option Replicas asks for more"
 		return p
 	}

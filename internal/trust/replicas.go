@@ -209,7 +209,7 @@ func (r *Replicas) Judge(now time.Time, wait Wait) error {
 		switch has := wait.has(m.Addr, wait.Acked); {
 		case has && m.Standing != Seen:
 			m.set(Counted, now)
-		case !has && m.counts() && wait.Acked < wait.Asked: // it has had its time
+		case m.counts() && wait.Acked < wait.Asked: // it has had its time
 			if replica, _ := wait.find(m.Addr); replica.Online {
 				r.miss(m, now, wake.Sooner(replica.silentSince(now), now.Add(-r.config.AckTimeout)))
 			}

@@ -1,5 +1,5 @@
--- Stops a Flight's result, and that of the run under way, from being kept.
--- Those who were already waiting still get them.
+-- Stops a Flight's result, and that of the run under way, from being kept, or
+-- from going to any caller but those who have already come.
 --
 -- KEYS  the lock; the record
 -- Reply 1
@@ -8,7 +8,10 @@
 
 allowWritesOverMaxmemory()
 if open('') and lock.used > 0 then
-  pending['~forgotten'] = string.format('%d', lock.last)
+  local last = string.format('%d', lock.last)
+  if redis.call('hget', key, '~forgotten') ~= last then
+    pending['~forgotten'], pending['~forgottenAt'] = last, string.format('%d', micros)
+  end
   save(true)
 end
 local needed = redis.call('hget', KEYS[2], 'needed')

@@ -1,0 +1,132 @@
+package codec_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/guard/guard/internal/codec"
+)
+
+func update[T any](t require.TestingT, stored string, change func(*T)) (string, error) {
+	var value, decoded T
+	require.NoError(t, codec.JSON{}.Unmarshal([]byte(stored), &value))
+	loaded, err := codec.JSON{}.Marshal(&value)
+	require.NoError(t, err)
+	change(&value)
+	updated, err := codec.JSON{}.Marshal(&value)
+	require.NoError(t, err)
+	require.NoError(t, codec.JSON{}.Unmarshal(updated, &decoded))
+	merged, err := codec.KeepUnknown([]byte(stored), loaded, updated, &decoded)
+	return string(merged), err
+}
+
+type item struct {
+	N int `json:",omitempty"`
+}
+
+type older struct {
+	Name  string          `json:",omitempty"`
+	Inner item            `json:",omitzero"`
+	Next  *item           `json:",omitempty"`
+	ByKey map[string]item `json:",omitempty"`
+	List  []item          `json:",omitempty"`
+	Pair  [2]int          `json:",omitzero"`
+}
+
+func TestUnknownMembersSurviveAnUpdate(t *testing.T) {
+	const list = `{"List":[{"N":1,"x":1},{"N":2,"x":2},{"N":3}]}`
+	for title, c := range map[string]struct {
+		stored string
+		change func(*older)
+		want   string // empty if refused
+	}{
+		"no change":            {`{"Name":"a","x":12345678901234567890.5}`, func(*older) {}, `{"Name":"a","x":12345678901234567890.5}`},
+		"a change":             {` {"Name":"a","x":[1]}`, func(o *older) { o.Name = "b" }, `{"Name":"b","x":[1]}`},
+		"a field is cleared":   {`{"Name":"a","x":null}`, func(o *older) { o.Name = "" }, `{"x":null}`},
+		"another case":         {`{"name":"a"}`, func(o *older) { o.Name = "b" }, `{"Name":"b"}`},
+		"another case, empty":  {`{"name":"","x":1}`, func(o *older) { o.Name = "b" }, `{"Name":"b","x":1}`},
+		"nested":               {`{"Inner":{"x":1}}`, func(o *older) { o.Inner.N = 1 }, `{"Inner":{"N":1,"x":1}}`},
+		"nested, then empty":   {`{"Inner":{"N":1,"x":1}}`, func(o *older) { o.Inner.N = 0 }, `{"Inner":{"x":1}}`},
+		"a pointer is dropped": {`{"Next":{"x":1},"x":1}`, func(o *older) { o.Next = nil }, `{"x":1}`},
+		"a map changes": {
+			`{"ByKey":{"a":{"x":1},"b":{"x":2}}}`, func(o *older) { o.ByKey = map[string]item{"b": {1}, "B": {}} },
+			`{"ByKey":{"B":{},"b":{"N":1,"x":2}}}`,
+		},
+		"a list grows":             {list, func(o *older) { o.List = slices.Insert(o.List, 0, item{}) }, `{"List":[{},{"N":1,"x":1},{"N":2,"x":2},{"N":3}]}`},
+		"a list shrinks and turns": {list, func(o *older) { o.List = []item{{3}, {2}} }, `{"List":[{"N":3},{"N":2,"x":2}]}`},
+		"a plain element changes":  {list, func(o *older) { o.List[2].N = 4 }, `{"List":[{"N":1,"x":1},{"N":2,"x":2},{"N":4}]}`},
+		"another element changes":  {list, func(o *older) { o.List[0].N = 4 }, ""},
+		"one of two twins goes":    {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List = o.List[1:] }, ""},
+		"an array has grown":       {`{"Pair":[1,2,3]}`, func(o *older) { o.Pair[0] = 9 }, `{"Pair":[9,2,3]}`},
+	} {
+		t.Run(title, func(t *testing.T) {
+			got, err := update(t, c.stored, c.change)
+			if c.want == "" {
+				require.ErrorContains(t, err, `array["List"]`)
+			} else {
+				require.NoError(t, err)
+				assert.Equal(t, c.want, got)
+			}
+		})
+	}
+}
+
+// renamed still reads the name that its field once had.
+type renamed struct{ New int }
+
+func (r *renamed) UnmarshalJSON(data []byte) error {
+	var both struct{ New, Old int }
+	err := json.Unmarshal(data, &both)
+	r.New = both.New + both.Old
+	return err
+}
+
+func TestMemberThatAnUnmarshallerReadsIsNotUnknown(t *testing.T) {
+	got, err := update(t, `{"Old":5,"x":1}`, func(r *renamed) { r.New++ })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"New":6,"x":1}`, got)
+}
+
+func TestNewerProgramFindsItsFieldsAfterAnOlderOnesUpdate(t *testing.T) {
+	type newItem struct{ N, X int }
+	type newer struct {
+		Name  string
+		X     int
+		ByKey map[string]newItem
+		List  []newItem
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		want := newer{X: rapid.Int().Draw(t, "x"), ByKey: map[string]newItem{}}
+		for i, x := range rapid.SliceOfN(rapid.Int(), 2, 5).Draw(t, "items") {
+			want.List, want.ByKey[fmt.Sprint(i)] = append(want.List, newItem{i, x}), newItem{i, x}
+		}
+		stored, err := json.Marshal(want)
+		require.NoError(t, err)
+
+		n, at := rapid.IntRange(10, 20).Draw(t, "n"), rapid.IntRange(0, 1).Draw(t, "at")
+		edit := rapid.IntRange(0, 3).Draw(t, "edit")
+		merged, err := update(t, string(stored), func(o *older) {
+			switch key := fmt.Sprint(at); edit {
+			case 0:
+				o.ByKey[key], want.ByKey[key] = item{n}, newItem{n, want.ByKey[key].X}
+			case 1:
+				delete(o.ByKey, key)
+				delete(want.ByKey, key)
+			case 2:
+				o.List, want.List = slices.Insert(o.List, at, item{n}), slices.Insert(want.List, at, newItem{N: n})
+			default:
+				o.List, want.List = slices.Delete(o.List, at, at+1), slices.Delete(want.List, at, at+1)
+			}
+		})
+		require.NoError(t, err)
+		var got newer
+		require.NoError(t, json.Unmarshal([]byte(merged), &got))
+		require.Equal(t, want, got)
+	})
+}
