@@ -118,11 +118,13 @@ func TestClientForReplicasOnlyIsRefused(t *testing.T) {
 	e := onRedis(t)
 	redistest.StartReplica(e, e.server)
 	options := &redis.FailoverOptions{MasterName: redistest.MasterName, SentinelAddrs: []string{redistest.StartSentinel(e, e.server).Addr}}
-	// This one is a ClusterClient, whose nodes are in no cluster.
-	routing := redis.NewFailoverClusterClient(options)
-	defer func() { require.NoError(e, routing.Close()) }()
-	require.NoError(e, e.processOn(routing).guard().WithLock(e.ctx, nothing))
-	assert.EqualValues(e, 1, e.admin.Exists(e.ctx, replicasKey).Val())
+	if redis.Version() >= "9.24" { // before that, closing this client leaves its Sentinel watcher running
+		// This one is a ClusterClient, whose nodes are in no cluster.
+		routing := redis.NewFailoverClusterClient(options)
+		defer func() { require.NoError(e, routing.Close()) }()
+		require.NoError(e, e.processOn(routing).guard().WithLock(e.ctx, nothing))
+		assert.EqualValues(e, 1, e.admin.Exists(e.ctx, replicasKey).Val())
+	}
 
 	replicaOnly := *options
 	replicaOnly.ReplicaOnly = true
