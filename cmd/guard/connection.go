@@ -2,39 +2,70 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"log/slog"
-	"net/url"
+	"fmt"
 	"os"
-	"strconv"
 	"strings"
+	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/guard/guard"
 )
 
-// The parsers' own errors quote the URL.
-var errBadURL = errors.New("the Redis URL is malformed or has an unknown option; " +
-	"special characters in a password must be percent-encoded (see guard --help)")
-
-// connection is the flags that say where the locks are.
+// connection is the flags that say where the locks are, and what protects them.
 type connection struct {
-	url, prefix string
-	interop     bool
+	url, prefix            string
+	interop, allowEviction toggle
+	replicas               automatic[count, *count]
+	restartGrace           automatic[duration, *duration]
+	ackTimeout             automatic[duration, *duration]
+
+	root *cobra.Command
+}
+
+// Each of these flags has a variable, which a command inherits.
+var inherited = []string{"prefix", "interop", "replicas", "restart-grace", "ack-timeout", "allow-eviction"}
+
+func variableFor(flag string) string {
+	return "GUARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 func (c *connection) addFlags(root *cobra.Command) {
+	c.root = root
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.url, "redis", "", "Redis `URL` (default $REDIS_URL, or redis://localhost:6379)")
-	flags.StringVar(&c.prefix, "prefix", cmp.Or(os.Getenv("GUARD_PREFIX"), "guard:"), "start of every key")
-	flags.BoolVar(&c.interop, "interop", os.Getenv("GUARD_INTEROP") == "true", "share mutexes with Redisson, redsync and SET NX locks")
+	flags.StringVar(&c.url, "redis", "", "Redis `URL` (default $GUARD_REDIS_URL, $REDIS_URL, or redis://localhost:6379)")
+	flags.StringVar(&c.prefix, "prefix", "guard:", "start of every key")
+	flags.VarPF(&c.interop, "interop", "", "share mutexes with Redisson, redsync and SET NX locks").NoOptDefVal = "true"
+	flags.Var(&c.replicas, "replicas", "need `N` replicas to acknowledge a lock; auto is all that work")
+	flags.Var(&c.restartGrace, "restart-grace", "admit nobody for this long after Redis restarts; auto is the TTL")
+	flags.Var(&c.ackTimeout, "ack-timeout", "how long replicas get to acknowledge; auto is 1s")
+	flags.VarPF(&c.allowEviction, "allow-eviction", "", "accept a server that may evict locks").NoOptDefVal = "true"
+}
+
+// readVariables fills in the flags that were not given.
+func (c *connection) readVariables() error {
+	for _, name := range inherited {
+		flag := c.root.PersistentFlags().Lookup(name)
+		text, present := os.LookupEnv(variableFor(name))
+		// Empty means unset, except for a prefix that an enclosing run passed on.
+		if !present || flag.Changed || text == "" && (name != "prefix" || os.Getenv("GUARD_TOKEN") == "") {
+			continue
+		}
+		if err := flag.Value.Set(text); err != nil {
+			return fmt.Errorf("%s is %q: %w", variableFor(name), text, err)
+		}
+		if name == "interop" && c.interop && text != "true" { // an older guard takes it for false, and locks other keys
+			return fmt.Errorf("GUARD_INTEROP is %q: write true or false", text)
+		}
+	}
+	return nil
 }
 
 // environment passes the flags on to a guard inside a command.
-func (c *connection) environment() []string {
-	env := []string{"GUARD_PREFIX=" + c.prefix, "GUARD_INTEROP=" + strconv.FormatBool(c.interop)}
+func (c *connection) environment() (env []string) {
+	for _, name := range inherited {
+		env = append(env, variableFor(name)+"="+c.root.PersistentFlags().Lookup(name).Value.String())
+	}
 	if c.url != "" {
 		env = append(env, "GUARD_REDIS_URL="+c.url)
 	}
@@ -42,41 +73,31 @@ func (c *connection) environment() []string {
 }
 
 // use calls f with a client, and closes it afterwards.
-func (c *connection) use(f func(*guard.Client) error) error {
-	rdb, err := dial(cmp.Or(c.url, os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption) error {
+	if err := c.readVariables(); err != nil {
+		return err
+	}
+	rdb, err := open(cmp.Or(c.url, os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
 	if err != nil {
-		return errBadURL
+		return err
 	}
 	defer func() { _ = rdb.Close() }()
-	opts := []guard.ClientOption{guard.Prefix(c.prefix), guard.Logger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}
-	if c.interop {
-		opts = append(opts, guard.Interop())
-	}
-	client := guard.NewClient(rdb, opts...)
+	client := guard.NewClient(rdb, append(c.options(), opts...)...)
 	defer client.Close()
 	return f(client)
 }
 
-func dial(address string) (redis.UniversalClient, error) {
-	parsed, err := url.Parse(address)
-	if err != nil || strings.Contains(address, "#") { // which would cut a password in two
-		return nil, errBadURL
+func (c *connection) options() []guard.ClientOption {
+	opts := []guard.ClientOption{guard.Prefix(c.prefix), guard.Logger(newLogger())}
+	add := func(wanted bool, opt guard.ClientOption) {
+		if wanted {
+			opts = append(opts, opt)
+		}
 	}
-	scheme, cluster := strings.CutSuffix(parsed.Scheme, "+cluster")
-	parsed.Scheme = scheme
-	switch query := parsed.Query(); {
-	case query.Has("master_name"):
-		return connect(parsed, redis.ParseFailoverURL, redis.NewFailoverClient)
-	case cluster || query.Has("addr"):
-		return connect(parsed, redis.ParseClusterURL, redis.NewClusterClient)
-	}
-	return connect(parsed, redis.ParseURL, redis.NewClient)
-}
-
-func connect[O any, C redis.UniversalClient](address *url.URL, parse func(string) (O, error), open func(O) C) (redis.UniversalClient, error) {
-	options, err := parse(address.String())
-	if err != nil {
-		return nil, err
-	}
-	return open(options), nil
+	add(bool(c.interop), guard.Interop())
+	add(bool(c.allowEviction), guard.AllowEviction())
+	add(c.replicas.set, guard.Replicas(int(c.replicas.value)))
+	add(c.restartGrace.set, guard.RestartGrace(time.Duration(c.restartGrace.value)))
+	add(c.ackTimeout.set, guard.AckTimeout(time.Duration(c.ackTimeout.value)))
+	return opts
 }

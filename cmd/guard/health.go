@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,8 @@ It exits with 0 if locks work, and otherwise says why not and exits as guard run
 would: with 69 while Redis is out of reach or locks are paused.`,
 		Example: "  guard health || echo not ready",
 	}
+	ttl := duration(defaultTTL)
+	health.Flags().Var(&ttl, "ttl", "answer for a lock with this TTL, which decides the pause after a restart")
 	health.RunE = func(cmd *cobra.Command, _ []string) error {
 		return server.use(func(client *guard.Client) error {
 			err := client.Health(cmd.Context())
@@ -24,7 +27,7 @@ would: with 69 while Redis is out of reach or locks are paused.`,
 				fmt.Println("ok")
 			}
 			return err
-		})
+		}, guard.TTL(time.Duration(ttl)))
 	}
 	return health
 }

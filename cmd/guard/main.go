@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
@@ -67,9 +66,6 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-// A mistyped command line may put the URL where it is echoed.
-var urlSecrets = regexp.MustCompile(`(://).*@|(password=)[^&\s"]*`)
-
 // report prints err, and returns the exit status for it.
 func report(err error) int {
 	status := exitUsage
@@ -90,11 +86,7 @@ func report(err error) int {
 		status = exitConflict
 	}
 	if err != nil {
-		prefix := "guard: "
-		if _, named := as[*guard.Error](err); named {
-			prefix = ""
-		}
-		fmt.Fprintln(os.Stderr, prefix+urlSecrets.ReplaceAllString(err.Error(), "$1$2***"))
+		fmt.Fprintln(os.Stderr, explain(err))
 	}
 	return status
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/guard/guard/internal/timing"
 )
 
+const defaultTTL = 30 * time.Second
+
 // job is one guard run.
 type job struct {
 	name    string
@@ -56,7 +58,10 @@ group gets TERM and then KILL, before anyone else can get the lock.`,
 			}
 			j.name, j.command = args[0], args[1:]
 			j.waitLimited, j.semaphore = j.noWait || cmd.Flags().Changed("wait"), cmd.Flags().Changed("limit")
-			if server.interop && (j.semaphore || j.read || j.write) {
+			if err := server.readVariables(); err != nil {
+				return err
+			}
+			if bool(server.interop) && (j.semaphore || j.read || j.write) {
 				return errors.New("--interop shares only plain locks, so --limit, --read and --write would not exclude them")
 			}
 			if !cmd.Flags().Changed("label") {
