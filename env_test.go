@@ -368,7 +368,7 @@ func closed(ch <-chan struct{}) bool {
 var (
 	isAcquire = regexp.MustCompile(` (mutex|semaphore|rwlock|value|flight) \d+ \d+ \d+ `).Match
 	isRenew   = regexp.MustCompile(`\r\n\w{16}\.\w+\r\n\$[3-6]\r\n\d+\r\n(\*|$)`).Match
-	isBreak   = regexp.MustCompile(`\r\nguard:\{job\}\r\n\$\d+\r\n\d{15,}\r\n`).Match
+	isBreak   = regexp.MustCompile(`\r\n(upto|only)\r\n`).Match
 	isRelease = regexp.MustCompile(`\r\n\w{16}\.\w+\r\n\$\d+\r\n(0|\d{15,})\r\n`).Match
 )
 

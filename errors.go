@@ -34,7 +34,7 @@ var (
 	// [Value], or that it will keep a lock for [MinHold].
 	ErrUnknown = engine.ErrUnknown
 	// ErrNotHeld means that the lease was already unlocked.
-	ErrNotHeld = errors.New("not held")
+	ErrNotHeld = engine.ErrNotHeld
 )
 
 // Error is the outcome of a call that failed. [errors.Is] and [errors.As]

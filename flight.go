@@ -22,7 +22,7 @@ type FlightError struct {
 
 func (e *FlightError) Error() string { return e.Message }
 
-var flightShape = shape{kind: script.Flight, allowed: lockOptions&^minHoldOption | keepForOption | encodingOption, dismissable: true}
+var flightShape = shape{kind: script.Flight, allowed: lockOptions&^minHoldOption | flightOptions | encodingOption, dismissable: true}
 
 // NewFlight returns the named Flight.
 func NewFlight[T any](c *Client, name string, opts ...Option) *Flight[T] {
@@ -50,7 +50,7 @@ func (f *Flight[T]) Do(ctx context.Context, key string, fn func(context.Context)
 
 	var own T
 	coder := coder[T]{Codec: s.codec, name: call.Name}
-	result, failure := f.lock.client.flights.Do(ctx, call, s.keepFor, func(ctx context.Context) (data string, err error) {
+	result, failure := f.lock.client.flights.Do(ctx, call, s.flight, func(ctx context.Context) (data string, err error) {
 		value, err := fn(ctx)
 		if err != nil {
 			return "", outcome(call.Name, err, nil)

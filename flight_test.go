@@ -382,3 +382,29 @@ func TestWhoeverComesAfterForgetGetsALaterRun(t *testing.T) {
 		})
 	}
 }
+
+func TestDetachedRunOutlastsItsCaller(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.process()
+		leader := e.lead(p.flight(guard.Detach()))
+		follower := e.follow(e.process().flight())
+		leader.cancel()
+		e.wait(leader.done)
+		require.ErrorIs(e, leader.err, context.Canceled)
+		assert.False(e, guard.NotRun(leader.err))
+		leader.ending <- func(ctx context.Context) (int, error) { return 1, ctx.Err() }
+		follower.requireResult(1, true)
+
+		e.lead(p.flight(guard.Detach())).end(returning(2)).requireResult(2, false)
+		assert.PanicsWithValue(e, "boom", func() {
+			_, _, _ = p.flight(guard.Detach()).Do(e.ctx, "k", func(context.Context) (int, error) { panic("boom") })
+		})
+
+		abandoned := e.lead(p.flight(guard.Detach()))
+		abandoned.cancel()
+		e.wait(abandoned.done)
+		abandoned.ending <- func(ctx context.Context) (int, error) { <-ctx.Done(); panic("boom") }
+		require.NoError(e, p.Shutdown(e.ctx))
+		e.until("the panic is logged", func() bool { return p.log.count("has panicked") == 1 })
+	})
+}

@@ -129,3 +129,50 @@ func TestBreakRefusesAKeyThatIsNotOurLock(t *testing.T) {
 		assert.Equal(e, "data", e.admin.Get(e.ctx, key).Val())
 	})
 }
+
+func TestBreakHolderEndsOneOwnerAndNoSuccessor(t *testing.T) {
+	each(t, func(e *env) {
+		operator, sem := e.process(), e.warm().semaphore(2)
+		kept := e.taken(sem.Acquire(e.ctx, guard.MinHold(time.Hour)))
+		other := e.taken(sem.Acquire(e.ctx))
+		require.NoError(e, kept.Unlock())
+		successor := e.start(sem.WithLockContext).outside()
+
+		for range 2 {
+			require.NoError(e, operator.BreakHolder(e.ctx, name, kept.Token()))
+			successor.inside()
+		}
+		require.NoError(e, successor.finish())
+		require.NoError(e, other.Unlock())
+		require.NoError(e, operator.BreakHolder(e.ctx, name, other.Token()))
+		require.ErrorIs(e, operator.BreakHolder(e.ctx, name, 0), guard.ErrInvalid)
+	})
+}
+
+func TestBreakHolderTellsApartThoseWhomOneGrantServes(t *testing.T) {
+	for _, how := range []string{"inside", "cut off", "MinHold"} {
+		simulated(t, func(e *env) {
+			operator, p := e.warm(), e.warm()
+			blocker := e.start(p.guard().WithLockContext).inside()
+			calls := []*call{e.start(p.guard().WithLockContext).outside(), e.start(p.guard().WithLockContext).outside()}
+			last := e.start(p.guard().WithLockContext, guard.MinHold(map[string]time.Duration{"MinHold": time.Hour}[how])).outside()
+			for _, c := range append(calls, blocker) {
+				c.leave()
+			}
+			e.wait(last.entered)
+			require.Equal(e, calls[1].token()+1, last.token(), "the grant was passed on")
+			switch how {
+			case "MinHold":
+				require.NoError(e, last.finish())
+			case "cut off":
+				p.net.Stall(redistest.All)
+				time.AfterFunc(5*time.Second, p.net.Heal)
+			}
+
+			require.NoError(e, operator.BreakHolder(e.ctx, name, calls[1].token()))
+			assert.Equal(e, last.token(), e.inspect(operator).Holders[0].Token, how)
+			require.NoError(e, operator.BreakHolder(e.ctx, name, last.token()))
+			assert.Empty(e, e.inspect(operator).Holders, how)
+		})
+	}
+}

@@ -16,13 +16,16 @@ var errNilContext = errors.New("the context is nil")
 // shape is all that sets one type of lock apart from the others.
 type shape struct {
 	kind    script.Kind
+	shownAs Kind // if not kind
 	allowed optionSet
 
-	reentrant   bool
-	reading     bool
-	passesGrant bool
-	dismissable bool
-	interops    bool // other libraries have it too
+	reentrant    bool
+	reading      bool
+	passesGrant  bool
+	dismissable  bool
+	downgradable bool
+	campaigns    bool // it waits whatever the Client's defaults say
+	interops     bool // other libraries have it too
 }
 
 // lock is what the exported types have in common: a name, a shape and defaults.
@@ -32,7 +35,8 @@ type lock struct {
 	key      string
 	announce string // under Interop, the channel that Redisson shares
 	limit    int
-	err      error // what is wrong with the constructor's arguments
+	limits   *engine.Limit // a Semaphore's
+	err      error         // what is wrong with the constructor's arguments
 	shape
 	settings
 }
@@ -51,15 +55,22 @@ func newLock(c *Client, name string, s shape, limit int, opts []Option) lock {
 	} else if s.allowed&permitsOption == 0 {
 		l.permits = limit
 	}
+	if s.campaigns {
+		l.maxWait = engine.Forever
+	}
 	if s.allowed&minHoldOption == 0 {
 		l.minHold = 0
 	}
 	l.settings, l.err = l.with(opts, s.allowed)
-	l.err = cmp.Or(validName("the name", name), l.err, atLeast("the limit", limit, 1))
-	if limit > maxLimit {
-		l.err = fmt.Errorf("the limit is %d, and may be at most %d", limit, maxLimit)
-	}
+	l.err = cmp.Or(validName("the name", name), l.err, validLimit(limit, 1))
 	return l
+}
+
+func validLimit(n, least int) error {
+	if n > maxLimit {
+		return fmt.Errorf("the limit is %d, and may be at most %d", n, maxLimit)
+	}
+	return atLeast("the limit", n, least)
 }
 
 // call validates one use of the lock, and returns it with the settings that apply.
@@ -71,7 +82,9 @@ func (l *lock) call(ctx context.Context, opts []Option) (*engine.Call, settings,
 	r := engine.Request{
 		Spec: script.Spec{Kind: l.kind, Weight: s.permits, Limit: l.limit, TTL: s.ttl, Notice: s.noticeOrDefault(), Label: s.label},
 		Name: l.name, Key: l.key, Announce: l.announce,
-		MaxWait: s.maxWait, MaxHold: s.maxHold, MinHold: s.minHold, Backoff: s.backoff, BackoffStops: s.backoff != nil,
+		MaxWait: s.maxWait, MaxHold: s.maxHold, MinHold: s.minHold,
+		Backoff: s.backoff, DefaultBackoff: defaultBackoff, BackoffStops: s.backoff != nil,
+		Limits: l.limits, ShownAs: cmp.Or(string(l.shownAs), string(l.kind)), Downgradable: l.downgradable,
 		Reentrant: l.reentrant, Reading: l.reading, PassesGrant: l.passesGrant, Dismissable: l.dismissable,
 	}
 	if r.Backoff == nil {
@@ -90,7 +103,7 @@ func (l *lock) validate(ctx context.Context, s *settings) error {
 	switch {
 	case ctx == nil:
 		return errNilContext
-	case s.permits > l.limit:
+	case s.permits > l.limit && !l.limits.Changed():
 		return fmt.Errorf("%d permits are more than the limit of %d", s.permits, l.limit)
 	case s.notice > s.ttl/2:
 		return fmt.Errorf("Notice of %v is more than half the TTL of %v", s.notice, s.ttl)

@@ -28,6 +28,7 @@ const (
 	EventEnter         EventType = "enter"          // a callback is about to run, or a lease to be handed out
 	EventRenewalFailed EventType = "renewal_failed" // it will be tried again
 	EventLoss          EventType = "loss"           // at most once a hold
+	EventDowngrade     EventType = "downgrade"      // a write lease now only reads
 	EventRelease       EventType = "release"        // Err is set if the hold had been lost
 	EventFlight        EventType = "flight"         // [Flight.Do] is returning Err
 

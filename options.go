@@ -10,6 +10,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/guard/guard/internal/flight"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wire"
 )
@@ -40,7 +41,7 @@ type settings struct {
 	permits          int
 	backoff          func() backoff.BackOff // nil for the default
 	label            string
-	keepFor          time.Duration
+	flight           flight.Options
 	codec            Codec
 }
 
@@ -56,15 +57,16 @@ type clientSettings struct {
 type optionSet uint
 
 const (
-	waitOptions optionSet = 1 << iota
+	maxWaitOption optionSet = 1 << iota
+	backoffOption
 	noWaitOption
 	leaseOptions
 	minHoldOption
 	permitsOption
-	keepForOption
+	flightOptions
 	encodingOption
 
-	lockOptions = waitOptions | noWaitOption | leaseOptions | minHoldOption
+	lockOptions = maxWaitOption | backoffOption | noWaitOption | leaseOptions | minHoldOption
 	allOptions  = ^optionSet(0)
 )
 
@@ -155,10 +157,17 @@ func Label(text string) Option {
 // KeepFor has a [Flight] serve a run's result for d after the run. The option
 // of the call that ran it decides. By default only those who waited get it.
 func KeepFor(d time.Duration) Option {
-	return &option{"KeepFor", keepForOption, atLeast("KeepFor", d, 0), func(s *settings) { s.keepFor = d }}
+	return &option{"KeepFor", flightOptions, atLeast("KeepFor", d, 0), func(s *settings) { s.flight.KeepFor = d }}
 }
 
-// Encoding sets how a [Flight] or a [Value] stores its T. The default is
+// Detach runs a [Flight]'s job on a goroutine of its own, with the values of the
+// caller's context but not its cancellation. If that context ends, Do returns its
+// error and the run goes on for the others. A loss and [Client.Close] still end it.
+func Detach() Option {
+	return &option{"Detach", flightOptions, nil, func(s *settings) { s.flight.Detach = true }}
+}
+
+// Encoding sets how a [Flight], a [Value] or an [Election] stores its T. The default is
 // encoding/json, which then refuses a value that it would not read back as it
 // is. Numbers inside an interface are decoded as json.Number.
 func Encoding(codec Codec) Option {
@@ -244,7 +253,7 @@ func AllowEviction() ClientOption {
 	})
 }
 
-func atLeast[N int | time.Duration](what string, n, least N) error {
+func atLeast[N int | int64 | time.Duration](what string, n, least N) error {
 	if n < least {
 		return fmt.Errorf("%s is %v, and must be at least %v", what, n, least)
 	}

@@ -126,3 +126,16 @@ func TestCallsAreNotMergedForAServerThatMayBeAProxy(t *testing.T) {
 	}
 	group.Wait()
 }
+
+// An old go-redis resends what goes through a wrapper, whatever guard asks.
+func TestLostRepliesThroughAWrapperReportNoLoss(t *testing.T) {
+	each(t, func(e *env) {
+		rdb, network := e.connect(nil)
+		g := e.processOn(wrapper{rdb}).guard()
+		acquire, release := network.Trap(redistest.LoseReply, isAcquire), network.Trap(redistest.LoseReply, isRelease)
+		require.NoError(e, g.WithLock(e.ctx, nothing))
+		e.wait(acquire.Sprung)
+		e.wait(release.Sprung)
+		e.untilNoKeys()
+	})
+}

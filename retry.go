@@ -11,7 +11,7 @@ import (
 // MaxWait gives up waiting after d, but not before the first try has had 250 ms
 // for an answer; 0 is [NoWait]. By default a call waits until its context ends.
 func MaxWait(d time.Duration) Option {
-	return &option{"MaxWait", waitOptions, atLeast("MaxWait", d, 0), func(s *settings) { s.maxWait = d }}
+	return &option{"MaxWait", maxWaitOption, atLeast("MaxWait", d, 0), func(s *settings) { s.maxWait = d }}
 }
 
 // NoWait gives up after one try, for which Redis gets 2 s.
@@ -24,7 +24,7 @@ func NoWait() Option {
 // return a fresh value each time. The default is jittered, from 20 ms to 1 s.
 // Renewals keep their own schedule.
 func Backoff(newBackOff func() backoff.BackOff) Option {
-	return &option{"Backoff", waitOptions, notNil("Backoff's function", newBackOff != nil),
+	return &option{"Backoff", backoffOption, notNil("Backoff's function", newBackOff != nil),
 		func(s *settings) { s.backoff = newBackOff }}
 }
 

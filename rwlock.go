@@ -18,7 +18,7 @@ type RWGuard[T any] struct {
 
 // A read-write lock is a semaphore whose readers take one permit and whose writers take all.
 var (
-	writeShape = shape{kind: script.ReadWrite, allowed: lockOptions, reentrant: true}
+	writeShape = shape{kind: script.ReadWrite, allowed: lockOptions, reentrant: true, downgradable: true}
 	readShape  = shape{kind: script.ReadWrite, allowed: lockOptions, reentrant: true, reading: true}
 )
 
@@ -45,4 +45,35 @@ func (g *RWGuard[T]) WithRLock(ctx context.Context, fn func(T) error, opts ...Op
 // WithRLockContext is WithRLock with the context of [Guard.WithLockContext].
 func (g *RWGuard[T]) WithRLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
 	return with(ctx, &g.read, g.resource, fn, opts)
+}
+
+// RWMutex is the lock of an [RWGuard] without a resource, for holds that no
+// closure fits. A write lease can be turned into a read by [Lease.Downgrade].
+type RWMutex struct {
+	write, read lock
+}
+
+// NewRWMutex returns the named read-write mutex.
+func NewRWMutex(c *Client, name string, opts ...Option) *RWMutex {
+	return &RWMutex{newLock(c, name, writeShape, maxLimit, opts), newLock(c, name, readShape, maxLimit, opts)}
+}
+
+// Lock waits to be the only holder; see [Mutex.Lock].
+func (m *RWMutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
+	return m.write.lease(ctx, opts)
+}
+
+// TryLock is Lock with [NoWait].
+func (m *RWMutex) TryLock(ctx context.Context, opts ...Option) (*Lease, error) {
+	return m.write.tryLease(ctx, opts)
+}
+
+// RLock waits to hold beside other readers.
+func (m *RWMutex) RLock(ctx context.Context, opts ...Option) (*Lease, error) {
+	return m.read.lease(ctx, opts)
+}
+
+// TryRLock is RLock with [NoWait].
+func (m *RWMutex) TryRLock(ctx context.Context, opts ...Option) (*Lease, error) {
+	return m.read.tryLease(ctx, opts)
 }

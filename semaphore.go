@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 
+	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -11,6 +12,7 @@ import (
 // Calls are served in order, so a heavy one is not starved by light ones.
 type Semaphore[T any] struct {
 	lock     lock
+	limit    engine.Limit
 	resource T
 }
 
@@ -20,8 +22,16 @@ var semaphoreShape = shape{kind: script.Semaphore, allowed: lockOptions | permit
 // callers disagree on the limit, as in a rolling deploy, each enters only if
 // the total stays within its own.
 func NewSemaphore[T any](c *Client, name string, limit int, resource T, opts ...Option) *Semaphore[T] {
-	return &Semaphore[T]{newLock(c, name, semaphoreShape, limit, opts), resource}
+	s := &Semaphore[T]{lock: newLock(c, name, semaphoreShape, limit, opts), resource: resource}
+	s.lock.limits = &s.limit
+	return s
 }
+
+// SetLimit changes the limit for this Semaphore's waiting and later calls, and
+// evicts nobody. Calls for more permits than n wait until it rises, so 0 pauses
+// them all. With n out of range they are [ErrInvalid]. Other Semaphore values
+// keep their own limits; a fleet can feed them all from [Value.Watch].
+func (s *Semaphore[T]) SetLimit(n int) { s.limit.Set(n, validLimit(n, 0)) }
 
 // WithLock calls fn while holding permits, as [Guard.WithLock] does the mutex.
 func (s *Semaphore[T]) WithLock(ctx context.Context, fn func(T) error, opts ...Option) error {

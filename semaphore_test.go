@@ -95,3 +95,48 @@ func TestConcurrentTriesAllGetFreePermits(t *testing.T) {
 		}
 	})
 }
+
+func TestSetLimitAppliesToThoseWhoWaitAndEvictsNobody(t *testing.T) {
+	each(t, func(e *env) {
+		sem := e.process(onlyMessages...).semaphore(1)
+		holder := e.start(sem.WithLockContext).inside()
+		head := e.start(sem.WithLockContext)
+		e.untilTickets(2)
+		behind, elsewhere := e.start(sem.WithLockContext), e.start(e.process().semaphore(10).WithLockContext)
+		e.untilTickets(3)
+
+		sem.SetLimit(10)
+		for _, c := range []*call{head, behind, elsewhere} {
+			require.NoError(e, c.inside().finish())
+		}
+
+		sem.SetLimit(0)
+		paused := e.start(sem.WithLockContext).outside()
+		require.ErrorIs(e, sem.WithLock(e.ctx, e.mustNotRun, guard.NoWait()), guard.ErrBusy)
+		require.NoError(e, e.process().semaphore(10).WithLock(e.ctx, nothing, guard.NoWait()), "a paused call has no ticket")
+		require.NoError(e, holder.finish())
+		paused.outside()
+		sem.SetLimit(1)
+		require.NoError(e, paused.inside().finish())
+
+		sem.SetLimit(-1)
+		require.ErrorIs(e, sem.WithLock(e.ctx, e.mustNotRun), guard.ErrInvalid)
+	})
+}
+
+func TestCallAboveALoweredLimitLetsOthersPass(t *testing.T) {
+	each(t, func(e *env) {
+		sem := e.process().semaphore(3)
+		holder := e.start(sem.WithLockContext).inside()
+		heavy := e.start(sem.WithLockContext, guard.Permits(3))
+		e.untilTickets(2)
+		light := e.start(sem.WithLockContext).outside()
+
+		sem.SetLimit(2)
+		require.NoError(e, light.inside().finish())
+		require.NoError(e, holder.finish())
+		heavy.outside()
+		sem.SetLimit(3)
+		heavy.inside()
+	})
+}

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"iter"
 
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
@@ -59,24 +60,49 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}
 		data, _, err := coder.encode(&value)
-		return h.Ticket().Store(h.Token(), v.key(), loaded, data), err
+		return h.Ticket().Store(h.Token(), v.key(), v.channel(), loaded, data), err
 	}))
 }
 
 // Load returns the stored value, or the zero T. It takes no lock. Where the
 // master has replicas, it returns only what they all have.
 func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
-	call, s, err := v.lock.call(ctx, nil)
+	call, _, err := v.lock.call(ctx, nil)
 	if err != nil {
 		return value, err
 	}
 	record, err := call.Fetch(ctx, v.key(), true)
+	return v.decode(engine.Sample{Record: record}, err)
+}
+
+// Watch yields the value now and after stores, and the zero T after Delete,
+// until ctx ends or the loop is left. It may skip values, and never goes back.
+//
+// It waits out an outage in silence. It goes on after yielding [ErrConflict], for
+// data that does not decode, or [ErrUnavailable], for a server that has never
+// answered. Any other error ends the sequence. All the watchers of a name on one
+// Client share their reads: one a second, and one after each store.
+func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, error] {
+	return watch(ctx, &v.lock, func() engine.Topic { return engine.Topic{Channel: v.channel(), Read: v.read} }, v.decode)
+}
+
+func (v *Value[T]) read(ctx context.Context, call *engine.Call, last engine.Sample) (engine.Sample, error) {
+	record, err := call.Fetch(ctx, v.key(), true, last.Writer)
+	if last.Found && record.Writer == last.Writer {
+		return last, err
+	}
+	return engine.Sample{Record: script.Record{Found: record.Found, Writer: record.Writer, Data: record.Data}}, err
+}
+
+func (v *Value[T]) decode(sample engine.Sample, err error) (value T, _ error) {
 	if err != nil {
 		return value, export(err)
 	}
-	coder := coder[T]{Codec: s.codec, name: call.Name}
-	return coder.decode(record)
+	coder := coder[T]{Codec: v.lock.codec, name: v.lock.name}
+	return coder.decode(sample.Record)
 }
+
+func (v *Value[T]) channel() string { return v.lock.client.channel("value", v.lock.key) }
 
 // Delete takes the lock and removes the value, even one that does not decode.
 // Its errors are those of [Value.WithLock].
@@ -86,7 +112,7 @@ func (v *Value[T]) Delete(ctx context.Context) error {
 		return err
 	}
 	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (wire.Call, error) {
-		return h.Ticket().Delete(h.Token(), v.key(), loaded), nil
+		return h.Ticket().Delete(h.Token(), v.key(), v.channel(), loaded), nil
 	}))
 }
 

@@ -26,6 +26,17 @@ func (c *Client) WithLocks(ctx context.Context, names []string, fn func(context.
 	return outcome(calls[0].Name, result, failure)
 }
 
+// LockAll is [Client.WithLocks] as a [Lease]. Losing one of the locks ends the
+// lease's context, and the others are held until Unlock. [Lease.Token] is that of
+// the first name in sorted order; the context has a [Token] for each.
+func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*Lease, error) {
+	calls, err := c.callEach(ctx, names, opts)
+	if err != nil {
+		return nil, err
+	}
+	return c.lease(ctx, calls...)
+}
+
 func (c *Client) callEach(ctx context.Context, names []string, opts []Option) (calls []*engine.Call, err error) {
 	if len(names) == 0 {
 		return nil, invalid("", errors.New("the list of names is empty"))

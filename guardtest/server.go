@@ -127,8 +127,8 @@ func (s *server) breakLocks(t testing.TB, chosen func(name string) bool) (held b
 		}
 	}
 	for key := range keys {
-		call := script.Break(key, math.MaxInt64, "")
-		if err := s.admin.Eval(ctx, call.Script.Text("", true), call.Args[:1], call.Args[1]).Err(); err != nil {
+		call := script.Break(key, math.MaxInt64, false, "")
+		if err := s.admin.Eval(ctx, call.Script.Text("", true), call.Args[:1], call.Args[1], call.Args[2]).Err(); err != nil {
 			t.Errorf("guardtest: %v", err)
 		}
 	}

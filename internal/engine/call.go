@@ -21,14 +21,18 @@ type Request struct {
 
 	MaxWait, MaxHold, MinHold time.Duration
 
-	Backoff      func() backoff.BackOff
-	BackoffStops bool // it may, so it matters even to a caller with nothing to retry
+	Backoff, DefaultBackoff func() backoff.BackOff
+	BackoffStops            bool // it may, so it matters even to a caller with nothing to retry
 
-	Reentrant   bool // false where a second hold would load or run a second time
-	Reading     bool // borrowers of the same hold enter together
-	PassesGrant bool // its grant may serve the next callers in the Client's line
-	Dismissable bool // Redis ends its ticket when the wait has another answer
-	Leased      bool // its hold has no callback, so a loss ends the call
+	Limits  *Limit // if not nil, may replace Spec.Limit while the call waits
+	ShownAs string // its kind, to an observer
+
+	Downgradable bool
+	Reentrant    bool // false where a second hold would load or run a second time
+	Reading      bool // borrowers of the same hold enter together
+	PassesGrant  bool // its grant may serve the next callers in the Client's line
+	Dismissable  bool // Redis ends its ticket when the wait has another answer
+	Leased       bool // its hold has no callback, so a loss ends the call
 }
 
 // Call is a Request under way. Only its own goroutine uses it.
@@ -60,20 +64,6 @@ func (c *Call) With(ctx context.Context, fn func(context.Context) error) (result
 	return h.Run(ctx, fn)
 }
 
-// Lease returns a hold that has been entered, and that the caller must release.
-func (c *Call) Lease(ctx context.Context) (lease *Hold, err error) {
-	c.Leased = true
-	h, err := c.Acquire(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer h.endUnless(&lease)
-	if err := h.enter(context.WithoutCancel(ctx)); err != nil {
-		return nil, err
-	}
-	return h, nil
-}
-
 // Acquire returns a hold, which the caller must release, or nil if the call was dismissed.
 func (c *Call) Acquire(ctx context.Context) (acquired *Hold, err error) {
 	h, err := c.acquire(ctx)
@@ -97,6 +87,11 @@ func (c *Call) acquire(ctx context.Context) (h *Hold, err error) {
 		h, err = c.reenter(ctx, outer, borrowed)
 	}
 	return h, err
+}
+
+// untiring returns the request for work in the background, which no policy of the caller's stops.
+func (r *Request) untiring() Request {
+	return Request{Spec: r.Spec, Name: r.Name, Key: r.Key, Announce: r.Announce, MaxWait: Forever, Backoff: r.DefaultBackoff}
 }
 
 func (c *Call) ticketRequest() script.Request {

@@ -49,6 +49,7 @@ type Engine struct {
 	store  Store
 	config Config
 	lines  line.Table
+	feeds  feeds
 
 	waits   wake.Tally    // calls that have no hold yet
 	calls   wake.Tally    // calls that wait or hold

@@ -22,6 +22,7 @@ var (
 	ErrInvalid     = errors.New("invalid argument")
 	ErrClosed      = errors.New("client closed")
 	ErrLost        = errors.New("lock lost")
+	ErrNotHeld     = errors.New("not held")
 	ErrUnknown     = errors.New("outcome unknown")
 )
 
@@ -34,6 +35,15 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return fmt.Sprint(e.Kind, ": ", e.Cause) }
+
+// KindOf returns the Kind of an Error, and nil for anything else.
+func KindOf(err error) error {
+	var failure *Error
+	if err == nil || !errors.As(err, &failure) {
+		return nil
+	}
+	return failure.Kind
+}
 
 // Refuse returns the error of a call whose callback has not run.
 func (r *Request) Refuse(kind, cause error) error {

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/owner"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
 )
 
 var errMaxHold = errors.New("MaxHold has passed")
@@ -28,13 +30,17 @@ type Hold struct {
 	ctx    holdContext
 	cancel context.CancelCauseFunc
 
-	mu       sync.Mutex
-	entered  time.Time
-	limiter  *time.Timer // for MaxHold
-	loss     error
-	vacated  bool
-	released bool
-	events   events
+	downgraded atomic.Bool
+
+	mu           sync.Mutex
+	entered      time.Time
+	limiter      *time.Timer // for MaxHold
+	settler      *time.Timer
+	stopSettling context.CancelFunc
+	loss         error
+	vacated      bool
+	released     bool
+	events       events
 
 	turn *owner.Turn   // made by the first re-entry
 	lost chan struct{} // made when first waited on
@@ -71,6 +77,9 @@ func (h *Hold) enter(ctx context.Context) error {
 		return h.Refuse(ErrLost, loss)
 	}
 	h.engine.track(h)
+	if h.Ticket().MayPass {
+		h.settler = time.AfterFunc(timing.Settle, h.settle)
+	}
 	if h.MaxHold > 0 {
 		h.limiter = time.AfterFunc(h.MaxHold, func() { h.lose(errMaxHold) })
 	}
@@ -122,6 +131,13 @@ func (h *Hold) Loss() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.lossNow()
+}
+
+// Stands reports whether the hold has neither been released nor ended early.
+func (h *Hold) Stands() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.released && h.lossNow() == nil
 }
 
 func (h *Hold) lossNow() error {

@@ -2,9 +2,8 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 	"time"
-
-	"github.com/guard/guard/internal/script"
 )
 
 // EventType says what happened. Package guard exports and explains them.
@@ -16,6 +15,7 @@ const (
 	Entered       EventType = "enter"
 	RenewalFailed EventType = "renewal_failed"
 	LostHold      EventType = "loss"
+	Downgraded    EventType = "downgrade"
 	Released      EventType = "release"
 )
 
@@ -23,7 +23,7 @@ const (
 type Event struct {
 	Type     EventType
 	Name     string
-	Kind     script.Kind
+	Kind     string
 	Err      error
 	Duration time.Duration
 	Token    int64
@@ -35,8 +35,13 @@ func (c *Call) Observe(ctx context.Context, event Event) context.Context {
 	if c.engine.config.Observe == nil {
 		return ctx
 	}
-	event.Name, event.Kind, event.Duration = c.Name, c.Kind, time.Since(c.Began)
+	event.Name, event.Kind, event.Duration = c.Name, c.ShownAs, time.Since(c.Began)
 	return c.engine.config.Observe(ctx, event)
+}
+
+// Warn logs a message about the call.
+func (c *Call) Warn(message string, attrs ...slog.Attr) {
+	c.engine.config.Warn(message, append(attrs, slog.String("name", c.Name))...)
 }
 
 // events delivers what happens during a hold, in order. Whoever finds a delivery
@@ -62,7 +67,7 @@ func (h *Hold) enqueue(what EventType, err error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	e := &h.events
-	if h.cancel == nil || what == LostHold && e.lossSeen || what == RenewalFailed && h.released {
+	if h.cancel == nil || what == LostHold && e.lossSeen || (what == RenewalFailed || what == Downgraded) && h.released {
 		return false
 	}
 	e.lossSeen = e.lossSeen || what == LostHold
@@ -70,7 +75,7 @@ func (h *Hold) enqueue(what EventType, err error) bool {
 	if !h.released {
 		at = time.Now()
 	}
-	e.queue = append(e.queue, Event{Type: what, Name: h.Name, Kind: h.Kind, Err: err, Duration: at.Sub(h.entered), Token: h.grant.Token})
+	e.queue = append(e.queue, Event{Type: what, Name: h.Name, Kind: h.ShownAs, Err: err, Duration: at.Sub(h.entered), Token: h.grant.Token})
 	first := !e.delivering
 	e.delivering = true
 	return first

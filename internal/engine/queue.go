@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
@@ -44,6 +43,10 @@ func (c *Call) queue(ctx context.Context) (*Hold, error) {
 func (q *queued) Obstacle() error { return q.waiter.Obstacle(false) }
 
 func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
+	fits, err := q.followLimit()
+	if err != nil {
+		return Progress{}, err
+	}
 	leads, left, passed := q.waiter.Look()
 	if !leads {
 		curious := q.BackoffStops || q.MaxWait > 0 || q.OnObstacle != nil
@@ -51,6 +54,13 @@ func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
 	}
 	if left != nil {
 		q.inherit(left)
+	}
+	if !fits { // a ticket that can never be granted would stop the queue for everyone
+		q.dropPlaceholder()
+		q.waiter.WithdrawBehind()
+		q.obstacle = line.ErrHeld
+		q.waiter.Report(q.obstacle, false)
+		return Progress{Refused: true, Passive: true}, nil
 	}
 	if passed != nil && q.enter(passed) {
 		return Progress{Done: true}, nil
@@ -78,6 +88,7 @@ func (q *queued) inherit(claim store.Claim) {
 		q.claim = claim
 		claim.Watch(q.waiter.Wake)
 	} else {
+		q.dropPlaceholder()
 		q.placeholder = claim
 	}
 }
@@ -95,6 +106,7 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 	q.resting, q.shutOut = false, false
 	request := q.ticketRequest()
 	request.Try, request.Contended = q.MaxWait == 0, q.waiter.Contended
+	request.MayPass = q.PassesGrant && q.waiter.Followed()
 	if q.placeholder != nil {
 		request.Beside = q.placeholder.Request().Owner.ID
 	}
@@ -186,8 +198,8 @@ func (q *queued) refused(now time.Time, obstacle error, wakeAt time.Time) Progre
 	if warnAt := q.Began.Add(q.TTL); now.Before(warnAt) {
 		wakeAt = wake.Sooner(wakeAt, warnAt)
 	} else if q.waiter.ShouldWarn() {
-		q.engine.config.Warn("a call has waited a whole TTL behind a holder in this process; "+
-			"if that holder is waiting for the call, pass it a context from guard.Share", slog.String("name", q.Name))
+		q.Warn("a call has waited a whole TTL behind a holder in this process; " +
+			"if that holder is waiting for the call, pass it a context from guard.Share")
 	}
 	return Progress{Refused: true, WakeAt: wakeAt}
 }
@@ -201,6 +213,7 @@ func (q *queued) dropPlaceholder() {
 
 func (q *queued) leave() {
 	q.announced.Close()
+	q.Limits.leave(q.waiter.Wake)
 	if q.claim == nil {
 		q.claim, q.placeholder = q.placeholder, nil
 	}

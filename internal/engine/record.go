@@ -54,6 +54,18 @@ func (c *Call) Scan(ctx context.Context, pattern string, yield func(key string) 
 	return nil
 }
 
+// Inspect reads the call's lock.
+func (c *Call) Inspect(ctx context.Context) (snapshot script.Snapshot, err error) {
+	reply, err := c.Ask(ctx, script.Inspect(c.Key))
+	if err != nil {
+		return snapshot, err
+	}
+	if snapshot, err = script.ParseSnapshot(reply); err != nil {
+		return snapshot, c.Refuse(ErrConflict, fmt.Errorf("%.200q: %w", c.Key, err))
+	}
+	return snapshot, nil
+}
+
 // Masters returns, for each master, a key that it serves and that nothing uses.
 func (c *Call) Masters(ctx context.Context) ([]string, error) {
 	reply, err := c.ask(ctx, c.engine.store.Masters)
@@ -78,9 +90,10 @@ func (c *Call) ask(ctx context.Context, start func() *store.Op) (reply any, err 
 
 // Fetch reads a Value's data or a Flight's result. A large one takes a second
 // request, so that its slowness is not taken for a fault.
-func (c *Call) Fetch(ctx context.Context, key string, durable bool) (script.Record, error) {
+// A watcher passes the writer that it has seen, whose data is then left out.
+func (c *Call) Fetch(ctx context.Context, key string, durable bool, seen ...string) (script.Record, error) {
 	for bytes := wire.Small; ; {
-		reply, err := c.Ask(ctx, script.Fetch(key, bytes, durable))
+		reply, err := c.Ask(ctx, script.Fetch(key, bytes, durable, seen...))
 		if err != nil {
 			return script.Record{}, err
 		}

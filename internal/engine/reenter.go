@@ -155,6 +155,7 @@ func (j *joining) Advance(_ time.Time, retry bool) (Progress, error) {
 		j.withdraw()
 		enclosing, request := j.outer.grant.Claim, j.hold.ticketRequest()
 		request.Owner, request.Reenter = enclosing.Request().Owner, enclosing.Status().Answer.Token
+		request.MayPass = enclosing.Request().MayPass
 		j.claim = j.hold.engine.store.Open(request, j.wake)
 	} else if retry {
 		j.claim.Check()

@@ -62,7 +62,7 @@ func (h *Hold) end(awaited bool) ending {
 	default:
 		h.cancel(nil)
 		// After a re-entry, the owner in Redis may have other tickets.
-		if h.PassesGrant && h.turn == nil {
+		if h.Ticket().MayPass && h.PassesGrant && h.turn == nil {
 			passOn = &h.grant
 		}
 	}
@@ -86,6 +86,9 @@ func (h *Hold) vacate(passOn *line.Grant) (passed bool) {
 	h.vacated = true
 	if h.limiter != nil {
 		h.limiter.Stop()
+	}
+	if h.settler != nil && !h.settler.Stop() && h.stopSettling != nil {
+		h.stopSettling()
 	}
 	if h.turn != nil {
 		h.turn.Leave()

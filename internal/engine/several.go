@@ -24,8 +24,7 @@ func WithAll(ctx context.Context, calls []*Call, fn func(context.Context) error)
 func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 	var holds Holds
 	defer func() {
-		var failure *Error
-		if errors.As(err, &failure) && errors.Is(failure.Kind, ErrBusy) && ctx.Err() == nil {
+		if errors.Is(KindOf(err), ErrBusy) && ctx.Err() == nil {
 			_ = holds.Release() // so that the caller finds them free, on any Client
 		} else if all == nil {
 			holds.abandon()
@@ -38,7 +37,7 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 		}
 		// An earlier lock may have been lost during a wait. Taking it again
 		// while holding a later one would break the order.
-		if holds = append(holds, h); len(holds) == len(calls) && holds.lost() != nil {
+		if holds = append(holds, h); len(holds) == len(calls) && holds[:len(holds)-1].lost() != nil {
 			holds.abandon()
 			holds = nil
 		}
@@ -50,8 +49,8 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 // ends with any of them.
 func (hs Holds) run(ctx context.Context, entered int, fn func(context.Context) error) (result, refusal error) {
 	if entered == len(hs) {
-		if h := hs.lost(); h != nil { // while an observer saw a later one in
-			return nil, h.Refuse(ErrLost, h.Loss())
+		if err := hs.refuseIfLost(); err != nil {
+			return nil, err
 		}
 		return fn(ctx), nil
 	}
@@ -61,6 +60,14 @@ func (hs Holds) run(ctx context.Context, entered int, fn func(context.Context) e
 		return result
 	})
 	return result, cmp.Or(refusal, inner)
+}
+
+// refuseIfLost finds a hold that was lost while an observer saw a later one in.
+func (hs Holds) refuseIfLost() error {
+	if h := hs.lost(); h != nil {
+		return h.Refuse(ErrLost, h.Loss())
+	}
+	return nil
 }
 
 func (hs Holds) lost() *Hold {

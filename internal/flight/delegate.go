@@ -20,18 +20,21 @@ func ResultKey(lockKey string) string { return script.RecordKey(lockKey, "result
 
 // delegate is the first caller of a group.
 type delegate struct {
-	call    *engine.Call
-	group   *group
-	keepFor time.Duration
-	job     Job
+	call  *engine.Call
+	group *group
+	how   Options
+	job   Job
 }
 
 // run gets a result for the group: a kept one, that of a run that ends
 // meanwhile, or that of its own run.
 func (d delegate) run(ctx context.Context) (Result, error) {
-	g := d.group
-	defer close(g.done)
-	defer g.close()
+	g, leading := d.group, false
+	defer func() {
+		if !leading {
+			g.disband()
+		}
+	}()
 	d.call.OnObstacle = g.report
 
 	first, err := d.read(ctx)
@@ -45,7 +48,11 @@ func (d delegate) run(ctx context.Context) (Result, error) {
 		case h == nil:
 		case g.offer(first, read, d.call.Began):
 			h.Abandon()
+		case d.how.Detach:
+			leading = true
+			return d.detach(ctx, h, read)
 		default:
+			leading = true
 			return d.lead(ctx, h, read)
 		}
 	}
@@ -60,6 +67,7 @@ func (d delegate) read(ctx context.Context) (read reading, err error) {
 
 // lead runs the job, and delivers its result.
 func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (result Result, err error) {
+	defer d.group.disband()
 	delivering := false
 	defer func() { // also on panic and Goexit
 		if !delivering {
@@ -114,7 +122,7 @@ type delivery struct {
 func (d delegate) deliver(h *engine.Hold, record script.Record) (delivered delivery) {
 	done := make(chan delivery, 1)
 	go func() {
-		reply, inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.keepFor))
+		reply, inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.how.KeepFor))
 		_ = h.Release() // the delivery has the last word on whether the hold stood
 		if inDoubt || !errors.Is(failure, lease.ErrGone) {
 			failure = nil // the lease did outlast the run

@@ -25,6 +25,12 @@ type Table struct {
 // Job is a Flight's function, with its result encoded.
 type Job func(context.Context) (data string, err error)
 
+// Options are those of the call that leads a run.
+type Options struct {
+	KeepFor time.Duration
+	Detach  bool
+}
+
 // Result is how a run ended.
 type Result struct {
 	script.Record
@@ -60,7 +66,7 @@ func (r reading) local(micros int64) time.Time {
 }
 
 // Do returns a result for the call's key, from its group's delegate or by being it.
-func (t *Table) Do(ctx context.Context, call *engine.Call, keepFor time.Duration, job Job) (Result, error) {
+func (t *Table) Do(ctx context.Context, call *engine.Call, how Options, job Job) (Result, error) {
 	if err := call.RefuseInside(ctx); err != nil {
 		return Result{}, err
 	}
@@ -68,7 +74,7 @@ func (t *Table) Do(ctx context.Context, call *engine.Call, keepFor time.Duration
 	for {
 		g, first := t.join(call.Key, call.MaxWait == 0)
 		if first {
-			return delegate{call, g, keepFor, job}.run(ctx)
+			return delegate{call, g, how, job}.run(ctx)
 		}
 		if err := call.Wait(ctx, g, g.done, g.blocked); err != nil {
 			return Result{}, err
@@ -130,6 +136,11 @@ func (g *group) offer(first, read reading, began time.Time) (taken bool) {
 	}
 	g.result, g.arrivedBy = Result{Record: read.Record}, finished
 	return true
+}
+
+func (g *group) disband() {
+	g.close()
+	close(g.done)
 }
 
 // close makes later callers form another group.

@@ -24,7 +24,7 @@ func (s *step) onRelease(in Release) {
 	if s.state >= Releasing {
 		return
 	}
-	if s.answer.Lone && s.now.Sub(s.answered).Microseconds() > in.LastToken-s.answer.Token {
+	if s.answer.Lone && in.KeepUntil.IsZero() && s.now.Sub(s.answered).Microseconds() > in.LastToken-s.answer.Token {
 		in.LastToken = 0 // the Redis clock has passed it, which spares the script a look
 	}
 	s.state = Releasing

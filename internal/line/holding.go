@@ -95,6 +95,19 @@ func (h *Holding) Join() {
 	h.holds++
 }
 
+// Lower sets the weight of a holding, unless it has several holds.
+func (h *Holding) Lower(weight int) (lowered bool) {
+	l := h.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h.holds > 1 {
+		return false
+	}
+	l.held, h.weight = l.held-h.weight+weight, weight
+	wakeAll(&l.shutOut)
+	return true
+}
+
 // Leave ends one of the holding's holds. If grant is not nil and can serve the
 // head of the line, it is passed on, and Leave returns true.
 func (h *Holding) Leave(grant *Grant) (passed bool) {

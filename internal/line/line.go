@@ -147,12 +147,7 @@ func (w *Waiter) Leave(unused store.Claim) {
 	}
 	delete(l.shutOut, w)
 	delete(l.curious, w)
-	if l.head == nil {
-		l.obstacle, l.onlyTTL = nil, 0
-	} else if wasHead {
-		wake.Signal(l.head.Wake)
-		l.tellCurious()
-	}
+	l.afterLeaving(wasHead)
 	l.addUsers(-1)
 }
 
@@ -175,6 +170,42 @@ func (w *Waiter) WithdrawBehind() {
 	for next := w.behind(); next != nil && next.claim != nil; next = next.next {
 		next.claim.Withdraw(0)
 		next.claim = nil
+	}
+}
+
+// Followed reports whether anybody is in line behind w.
+func (w *Waiter) Followed() bool {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	return w.behind() != nil
+}
+
+// SetLimit changes the limit under which w waits.
+func (w *Waiter) SetLimit(n int) {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	w.spec.Limit = n
+}
+
+// Skip takes w out of the line, to deal with Redis itself.
+func (w *Waiter) Skip() {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if w.inLine {
+		wasHead := l.head == w
+		l.link(w.prev, w.next)
+		w.inLine = false
+		l.afterLeaving(wasHead)
+	}
+}
+
+func (l *line) afterLeaving(wasHead bool) {
+	if l.head == nil {
+		l.obstacle, l.onlyTTL = nil, 0
+	} else if wasHead {
+		wake.Signal(l.head.Wake)
+		l.tellCurious()
 	}
 }
 

@@ -32,6 +32,8 @@ type Member struct {
 	Owner, Host, Label        string
 	PID, Count, Weight, Limit int
 	Token                     int64 // 0 while it waits
+	IsCandidate               bool
+	Candidate                 string // encoded
 	Age, TimeLeft             time.Duration
 
 	next string
@@ -40,9 +42,13 @@ type Member struct {
 // Inspect returns the call that reads a lock. ParseSnapshot reads its reply.
 func Inspect(key string) wire.Call { return wire.Call{Script: inspect, Keys: 1, Args: []string{key}} }
 
-// Break returns the call that ends the holds whose tokens are at most newest.
-func Break(key string, newest int64, announce string) wire.Call {
-	args := []string{key, decimal(newest)}
+// Break returns the call that ends the holds up to a token, or only that one.
+// If its reply is not Done, it is not known yet who is inside.
+func Break(key string, token int64, only bool, announce string) wire.Call {
+	args := []string{key, decimal(token), "upto"}
+	if only {
+		args[2] = "only"
+	}
 	if announce != "" {
 		args = append(args, announce)
 	}
@@ -112,6 +118,10 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 		p.TimeLeft = max(p.TimeLeft, left)
 	}
 
+	if settled := split(fields["~settled"], 2); owners[settled[0]] != nil {
+		owners[settled[0]].Token = settled.number(1)
+	}
+
 	header := split(fields["~"], 12)
 	var members []Member
 	for _, p := range owners {
@@ -129,10 +139,12 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 
 // describe is best effort, as it only feeds displays.
 func (p *Member) describe(about string) {
-	parts := append(strings.Split(about, ","), "", "")
+	parts := append(strings.Split(about, ","), "", "", "")
 	p.PID, _ = strconv.Atoi(parts[0])
 	p.Host, _ = url.QueryUnescape(parts[1])
 	p.Label, _ = url.QueryUnescape(parts[2])
+	p.Candidate, p.IsCandidate = strings.CutPrefix(parts[3], "=")
+	p.Candidate, _ = url.QueryUnescape(p.Candidate)
 }
 
 func ownerName(field string) string { return strings.TrimPrefix(field, "~") }

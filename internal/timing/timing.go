@@ -165,6 +165,13 @@ const (
 	// PassGrantFor is how long one grant of a mutex serves the callers in a
 	// Client's line. Other Clients are waiting too.
 	PassGrantFor = 3 * time.Millisecond
+
+	// Settle is how long the holder of such a grant stays before it tells Redis
+	// its token. By then the grant can go no further, and most holders have left.
+	Settle = 50 * time.Millisecond
+
+	// Reread is how often a watch looks without a hint.
+	Reread = time.Second
 )
 
 // CommitAgain spaces the tries of a write that a holder makes as it leaves.

@@ -5,6 +5,7 @@
 -- earlier leaves the lock as it was.
 
 local HEADER, OWNER, TICKET = '~', '~o:', '~t:'
+local CONTENDED, SETTLED = '~contended', '~settled'
 local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
@@ -157,7 +158,7 @@ end
 -- lock in this format.
 local function open(id)
   caller = id
-  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id)
+  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id, CONTENDED)
   if type(fields) ~= 'table' or fields.err then
     -- Only a key of another type is excused; a refused command is an error.
     if redis.call('type', key).ok == 'hash' then redis.call('hmget', key, HEADER) end
@@ -170,7 +171,7 @@ local function open(id)
   if kind then
     lock = {kind = kind, used = used + 0, tickets = count + 0, last = last + 0,
       due = due + 0, low = low + 0, expires = expires + 0,
-      cursor = cursor, head = head, tail = tail}
+      cursor = cursor, head = head, tail = tail, contended = fields[4]}
     tickets[id], owners[id] = parseTicket(id, fields[2]), parseOwner(id, fields[3])
     return true
   end
@@ -334,6 +335,15 @@ local function holds(id, token)
   if not open(id) then return false end
   local t, o = liveTicket(id)
   return t and t.state ~= 'kept' and o.token == tonumber(token)
+end
+
+-- mayPass reports whether a ticket's grant may serve later tokens than its owner's.
+local function mayPass(t)
+  return string.find(t.about, '^[^,]*,[^,]*,[^,]*,[^,]*,pass')
+end
+
+local function settle(t, token)
+  if mayPass(t) then pending[SETTLED] = t.owner .. ' ' .. token end
 end
 
 -- wroteAlready reports whether a ticket was the last to write a record. If so

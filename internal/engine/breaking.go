@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
+)
+
+// A grant that is passed on serves tokens that Redis does not know. So its ticket
+// says beforehand that it may be, and a holder that stays tells Redis its token.
+// Until then, BreakHolder waits.
+
+func (h *Hold) settle() {
+	ctx, stop := context.WithCancel(context.Background()) // a holder whose context has ended may still be inside
+	defer stop()
+	h.mu.Lock()
+	ended := h.vacated
+	h.stopSettling = stop
+	h.mu.Unlock()
+	if !ended {
+		w := wait{Call: h.engine.NewCall(h.untiring())}
+		a := &asking{op: h.engine.store.Start(h.Ticket().Settle(h.grant.Token), h.TTL), under: h}
+		_ = w.run(ctx, a, a.op.Wake, h.whenLost()) // a BreakHolder would wait for the release
+	}
+}
+
+// BreakHolder ends the hold that has the given token, if it is still there.
+func (c *Call) BreakHolder(ctx context.Context, token int64) error {
+	for {
+		reply, err := c.Ask(ctx, script.Break(c.Key, token, true, c.Announce))
+		if err != nil || script.Done(reply) {
+			return err
+		}
+		if err := c.Sleep(ctx, timing.Settle); err != nil {
+			return err
+		}
+	}
+}
+
+// sleeping is the Attempt to let time pass while others hold the lock.
+type sleeping time.Time
+
+func (s sleeping) Advance(now time.Time, _ bool) (Progress, error) {
+	return Progress{Done: !now.Before(time.Time(s)), Refused: true, Passive: true, WakeAt: time.Time(s)}, nil
+}
+
+func (sleeping) Obstacle() error { return line.ErrHeld }
+
+// Sleep is a wait for nothing but time.
+func (c *Call) Sleep(ctx context.Context, d time.Duration) error {
+	return c.Wait(ctx, sleeping(time.Now().Add(d)), nil, nil)
+}

@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/script"
+)
+
+var (
+	errNotWriting = errors.New("only the write lease of an RWMutex can be downgraded")
+	errNamedOwner = errors.New("a lease under WithOwner cannot be downgraded, since the owner may write elsewhere")
+	errOtherHolds = errors.New("the owner has another hold, which may be writing")
+)
+
+// LeaseAll returns holds that have been entered, and that the caller must
+// release. The calls must be in one order that every caller uses.
+func LeaseAll(ctx context.Context, calls ...*Call) (leased Holds, err error) {
+	for _, c := range calls {
+		c.Leased = true
+	}
+	holds, err := acquireAll(ctx, calls)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if leased == nil {
+			holds.abandon()
+		}
+	}()
+	ctx = context.WithoutCancel(ctx)
+	for _, h := range holds { // each context inside the last, which then ends with any
+		if err := h.enter(ctx); err != nil {
+			return nil, err
+		}
+		ctx = h.Context()
+	}
+	if err := holds.refuseIfLost(); err != nil {
+		return nil, err
+	}
+	return holds, nil
+}
+
+// Downgrade turns a write into a read, with no gap.
+func (h *Hold) Downgrade(ctx context.Context) error {
+	if err := h.startDowngrade(ctx); err != nil {
+		return err
+	}
+	call := h.engine.NewCall(h.untiring())
+	reply, err := call.Ask(ctx, h.Ticket().Downgrade(h.grant.Token))
+	if failure := (*Error)(nil); errors.As(err, &failure) {
+		failure.Ran = true
+		return failure
+	}
+	if !script.Done(reply) {
+		h.lose(lease.ErrGone)
+		return h.Lost(lease.ErrGone)
+	}
+	if !h.downgraded.Swap(true) {
+		h.observe(Downgraded, nil)
+	}
+	return nil
+}
+
+// startDowngrade lowers the weight in this process first, or its readers would
+// give back the grants that follow.
+func (h *Hold) startDowngrade(ctx context.Context) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	owner := h.Ticket().Owner
+	switch loss := h.lossNow(); {
+	case h.released:
+		return &Error{Name: h.Name, Kind: ErrNotHeld, Ran: true}
+	case !h.Downgradable || h.downgraded.Load():
+		return h.Refuse(ErrInvalid, errNotWriting)
+	case owner.ID != owner.Field:
+		return h.Refuse(ErrInvalid, errNamedOwner)
+	case loss != nil:
+		return h.Lost(loss)
+	case ctx.Err() != nil:
+		return h.GiveUp(ctx.Err(), nil)
+	case !h.holding.Lower(1):
+		return h.Refuse(ErrDeadlock, errOtherHolds)
+	}
+	return nil
+}
+
+// Contended returns a channel that is closed once anybody waits for one of the
+// holds. It watches until they end.
+func (hs Holds) Contended(channel func(key string) string) <-chan struct{} {
+	contended := make(chan struct{})
+	ctx, stop := context.WithCancel(hs[len(hs)-1].Context())
+	announce := sync.OnceFunc(func() {
+		close(contended)
+		stop()
+	})
+	for _, h := range hs {
+		call := script.Contended(h.Key, channel(h.Key), h.Announce != "")
+		topic := Topic{Channel: channel(h.Key), Read: func(ctx context.Context, c *Call, _ Sample) (Sample, error) {
+			reply, err := c.Ask(ctx, call)
+			return Sample{Record: script.Record{Found: script.Done(reply)}}, err
+		}}
+		go func() {
+			for waited := range h.Watch(ctx, topic) {
+				if waited.Found && ctx.Err() == nil {
+					announce()
+				}
+			}
+		}()
+	}
+	return contended
+}

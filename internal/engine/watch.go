@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
+)
+
+// Sample is one reading of something that is watched. Equal ones are no news.
+type Sample struct {
+	script.Record
+	Token int64
+}
+
+// Topic is something that can be watched.
+type Topic struct {
+	Channel string // names it, and carries hints that it has changed
+	Read    func(ctx context.Context, call *Call, last Sample) (Sample, error)
+}
+
+// feeds holds one feed for each topic that has watchers. Its mutex guards them all.
+type feeds struct {
+	sync.Mutex
+	byChannel map[string]*feed
+}
+
+// feed reads a topic for all its watchers on a Client.
+type feed struct {
+	watchers int
+	stop     context.CancelFunc
+	reread   chan struct{}
+
+	begun, awaited uint64 // reads so far, and the last that a newcomer waits for
+	latest         reading
+	changed        chan struct{} // closed and replaced when latest is
+}
+
+type reading struct {
+	Sample
+	err    error
+	number uint64
+}
+
+// Watch yields a sample read after it began, and then each change, until ctx
+// ends. It rides out outages, and goes on after an error that may pass.
+func (c *Call) Watch(ctx context.Context, topic Topic) iter.Seq2[Sample, error] {
+	return func(yield func(Sample, error) bool) {
+		f, next := c.joinFeed(topic)
+		defer c.engine.leaveFeed(topic, f)
+		var last *reading
+		for ctx.Err() == nil {
+			c.engine.feeds.Lock()
+			r, changed := f.latest, f.changed
+			c.engine.feeds.Unlock()
+			if r.number >= next && (last == nil || !r.same(last)) {
+				if last = &r; !yield(r.Sample, r.err) || r.final() {
+					return
+				}
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (r *reading) same(other *reading) bool {
+	return r.Sample == other.Sample && KindOf(r.err) == KindOf(other.err) //nolint:errorlint // kinds are sentinels
+}
+
+func (r *reading) final() bool {
+	kind := KindOf(r.err)
+	return r.err != nil && !errors.Is(kind, ErrUnavailable) && !errors.Is(kind, ErrConflict)
+}
+
+// joinFeed returns the number of the first read that is new enough for the caller.
+func (c *Call) joinFeed(topic Topic) (f *feed, next uint64) {
+	all := &c.engine.feeds
+	all.Lock()
+	defer all.Unlock()
+	if f = all.byChannel[topic.Channel]; f == nil {
+		f = &feed{reread: make(chan struct{}, 1), changed: make(chan struct{})}
+		if all.byChannel == nil {
+			all.byChannel = map[string]*feed{}
+		}
+		all.byChannel[topic.Channel] = f
+		var ctx context.Context
+		ctx, f.stop = context.WithCancel(context.Background())
+		go c.engine.runFeed(ctx, f, topic, c.untiring())
+	}
+	f.watchers++
+	f.awaited = f.begun + 1
+	wake.Signal(f.reread)
+	return f, f.awaited
+}
+
+func (e *Engine) leaveFeed(topic Topic, f *feed) {
+	e.feeds.Lock()
+	defer e.feeds.Unlock()
+	if f.watchers--; f.watchers == 0 {
+		f.stop()
+		delete(e.feeds.byChannel, topic.Channel)
+	}
+}
+
+// runFeed reads at each hint. It also reads by the clock, which covers older
+// clients, expiry, and hints that are lost or refused.
+func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Request) {
+	hints := e.store.Listen(topic.Channel, f.reread)
+	defer hints.Close()
+	closing := e.closing
+	for last := (Sample{}); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.reread:
+		case <-time.After(timing.Reread):
+		case <-closing: // the read will say so
+			closing = nil
+		}
+		var r reading
+		e.feeds.Lock()
+		f.begun++
+		r.number = f.begun
+		e.feeds.Unlock()
+
+		r.Sample, r.err = topic.Read(ctx, e.NewCall(request), last)
+		last = r.Sample
+
+		e.feeds.Lock()
+		if f.latest.number < f.awaited || !r.same(&f.latest) {
+			close(f.changed)
+			f.latest, f.changed = r, make(chan struct{})
+		}
+		e.feeds.Unlock()
+	}
+}
+
+// Hint tells the watchers of a channel to look again, if Redis can be reached at once.
+func (c *Call) Hint(channel string) { c.engine.store.Start(script.Hint(c.Key, channel), c.TTL) }
