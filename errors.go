@@ -10,7 +10,8 @@ import (
 )
 
 // Every error that this package makes is an [*Error] that matches one of these,
-// or the error of a context that had ended before the call's first try.
+// or the error of a context that had ended before the call, or was cancelled
+// before its first answer.
 var (
 	// ErrBusy means that the wait ended while others held the lock.
 	ErrBusy = engine.ErrBusy

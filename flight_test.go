@@ -1,7 +1,6 @@
 package guard_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -331,58 +330,6 @@ func TestJobReentersItsCallersLocksButNotItsOwnKey(t *testing.T) {
 	})
 }
 
-func TestForgetLetsTheRunFinishButNotBeKept(t *testing.T) {
-	each(t, func(e *env) {
-		keeping := e.process().flight(guard.KeepFor(time.Hour))
-		leader := e.lead(keeping)
-		follower := e.follow(e.process().flight())
-		require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
-		leader.end(returning(1)).requireResult(1, false)
-		follower.requireResult(1, true)
-		e.fly(keeping).end(returning(2)).requireResult(2, false)
-		e.fly(keeping).requireResult(2, true)
-	})
-}
-
-func TestWhoeverComesAfterForgetGetsALaterRun(t *testing.T) {
-	for _, where := range []string{"with the leader", "with a follower", "alone", "with a leader that is cut off", "with a leader whose reply is lost"} {
-		t.Run(where, func(t *testing.T) {
-			simulated(t, func(e *env) {
-				leading, following := e.warm(), e.warm()
-				leader := e.lead(leading.flight())
-				e.settle()
-				local, remote := e.fly(leading.flight()), e.follow(following.flight())
-				for range 2 { // the first decides
-					e.settle()
-					require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
-					e.settle()
-				}
-				p := map[string]*process{"with a follower": following, "alone": e.warm()}[where]
-				late := e.fly(cmp.Or(p, leading).flight())
-				e.settle()
-				require.NoError(e, e.process().flight().Forget(e.ctx, "k"))
-
-				switch where {
-				case "with a leader that is cut off":
-					leading.net.Stall(redistest.All)
-					time.AfterFunc(2*time.Second, leading.net.Heal)
-				case "with a leader whose reply is lost":
-					leading.net.Trap(redistest.LoseReply, func(request []byte) bool { return strings.Count(string(request), flightKey) == 2 })
-				}
-				local.ending <- returning(2)
-				late.ending <- returning(2)
-				leader.end(returning(1)).requireResult(1, false)
-				remote.requireResult(1, true)
-				e.wait(late.done)
-				assert.Equal(e, 2, late.value)
-				if where != "with a leader that is cut off" {
-					local.requireResult(1, true)
-				}
-			})
-		})
-	}
-}
-
 func TestDetachedRunOutlastsItsCaller(t *testing.T) {
 	each(t, func(e *env) {
 		p := e.process()
@@ -406,5 +353,27 @@ func TestDetachedRunOutlastsItsCaller(t *testing.T) {
 		abandoned.ending <- func(ctx context.Context) (int, error) { <-ctx.Done(); panic("boom") }
 		require.NoError(e, p.Shutdown(e.ctx))
 		e.until("the panic is logged", func() bool { return p.log.count("has panicked") == 1 })
+	})
+}
+
+func TestSlowDeliveryStillGivesThisProcessTheJobsOwnError(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, failure := e.warm(), errors.New("upstream said no")
+		leader := e.lead(p.flight())
+		follower := e.fly(p.flight())
+		e.settle()
+		p.net.Delay(500 * time.Millisecond)
+		leader.end(func(context.Context) (int, error) { return 0, failure })
+		e.wait(follower.done)
+		assert.Same(e, failure, follower.err)
+	})
+}
+
+func TestLeaderThatHasLostItsLockDoesNotHideAKeptResult(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		e.lead(p.flight(guard.MaxHold(time.Second)))
+		e.fly(e.process().flight(guard.KeepFor(time.Hour))).end(returning(1))
+		e.fly(p.flight()).requireResult(1, true)
 	})
 }

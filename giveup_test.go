@@ -118,6 +118,7 @@ func TestOwnWithdrawalDoesNotRefuseTheNextCall(t *testing.T) {
 		sem := p.semaphore(2)
 		for title, next := range map[string]func() error{
 			"a try":        func() error { return sem.WithLock(e.ctx, nothing, guard.Permits(2), guard.NoWait()) },
+			"a short wait": func() error { return sem.WithLock(e.ctx, nothing, guard.Permits(2), stopAfter(0)) },
 			"another kind": func() error { return p.guard().WithLock(e.ctx, nothing) },
 		} {
 			lease, err := sem.Acquire(e.ctx)

@@ -59,3 +59,24 @@ func TestCancelledWaitReturnsWhileRedisHangs(t *testing.T) {
 		e.tookAtMost(100*time.Millisecond, began)
 	})
 }
+
+func TestHeadWithALongBackoffDoesNotOutstayAnOutage(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		p.net.Down()
+		e.start(p.guard().WithLockContext, neverCheck).leave()
+		time.Sleep(3 * time.Second)
+		p.net.Heal()
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(10*time.Second)))
+	})
+}
+
+func TestCancellationBeforeTheFirstAnswerBlamesNobody(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		p.net.Delay(100 * time.Millisecond)
+		caller := e.start(p.guard().WithLockContext).outside()
+		caller.cancel()
+		require.EqualError(e, caller.finish(), `guard "job": context canceled`)
+	})
+}

@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -183,6 +184,12 @@ func TestMinHoldIsConfirmedOrUnknown(t *testing.T) {
 					lease := e.lock(p)
 					strike()
 					return lease.Unlock()
+				},
+				"failed value": func(p *process, strike func()) error {
+					if err := p.counter().WithLock(e.ctx, func(*int) error { strike(); return io.EOF }); err != io.EOF { //nolint:errorlint // it must be bare
+						return err
+					}
+					return nil
 				},
 				"value": func(p *process, strike func()) error {
 					return p.counter().WithLock(e.ctx, func(*int) error { strike(); return nil })

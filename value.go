@@ -49,7 +49,7 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 	if err := notNil("the callback", fn != nil); err != nil {
 		return invalid(call.Name, err)
 	}
-	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write wire.Call, err error) {
+	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write wire.Call, err error) {
 		coder := coder[T]{Codec: s.codec, name: call.Name}
 		value, err := coder.decodeForUpdate(loaded)
 		if err != nil {
@@ -111,9 +111,16 @@ func (v *Value[T]) Delete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return export(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (wire.Call, error) {
+	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (wire.Call, error) {
 		return h.Ticket().Delete(h.Token(), v.key(), v.channel(), loaded), nil
 	}))
 }
 
 func (v *Value[T]) key() string { return script.RecordKey(v.lock.key, "value") }
+
+func (v *Value[T]) outcome(err, notKept error) error {
+	if notKept != nil {
+		return outcome(v.lock.name, err, notKept)
+	}
+	return export(err)
+}

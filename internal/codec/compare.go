@@ -2,11 +2,13 @@ package codec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
 	"strconv"
+	"time"
 	"unicode/utf8"
 )
 
@@ -33,7 +35,13 @@ func (d *difference) under(step string) *difference {
 type comparison struct {
 	trusting bool
 	depth    int
-	visited  map[[2]uintptr]bool
+	visited  map[visit]bool
+}
+
+type visit struct {
+	a, b   uintptr
+	t      reflect.Type
+	length int
 }
 
 // A decoded value has a cycle only if an unmarshaller made one, so looking for
@@ -55,7 +63,12 @@ func (c *comparison) values(a, b reflect.Value) *difference {
 		return c.references(a, b)
 	case reflect.Func, reflect.Chan:
 		return unless(a.IsNil() == b.IsNil())
+	case reflect.Float32, reflect.Float64:
+		return unless(cmp.Compare(a.Float(), b.Float()) == 0) // NaN is itself
 	case reflect.String:
+		if a.Type() == reflect.TypeFor[json.Number]() && a.String() == "" && b.String() == "0" {
+			return nil
+		}
 		if a.String() != b.String() && !utf8.ValidString(a.String()) {
 			return &difference{why: "the string is not UTF-8; use []byte"}
 		}
@@ -76,19 +89,20 @@ func (c *comparison) references(a, b reflect.Value) *difference {
 	if a.Kind() == reflect.Pointer && (a.IsNil() || b.IsNil()) {
 		return unless(a.IsNil() == b.IsNil())
 	}
-	if c.depth++; c.depth > suspiciousDepth {
-		pair := [2]uintptr{a.Pointer(), b.Pointer()}
-		if c.visited[pair] {
-			c.depth--
-			return nil
-		}
-		if c.visited == nil {
-			c.visited = map[[2]uintptr]bool{}
-		}
-		c.visited[pair] = true
-		defer delete(c.visited, pair)
+	if c.depth++; c.depth > suspiciousDepth && c.visited == nil {
+		c.visited = map[visit]bool{}
 	}
 	defer func() { c.depth-- }()
+	if c.visited != nil {
+		here := visit{a.Pointer(), b.Pointer(), a.Type(), 0}
+		if a.Kind() == reflect.Slice {
+			here.length = a.Len()
+		}
+		if c.visited[here] {
+			return nil
+		}
+		c.visited[here] = true
+	}
 	switch {
 	case a.Kind() == reflect.Pointer:
 		return c.values(a.Elem(), b.Elem())
@@ -171,7 +185,11 @@ func (c *comparison) dynamic(a, b reflect.Value) *difference {
 		return nil
 	}
 	why := fmt.Sprintf("a %v inside an interface reads back as %v", a.Type(), b.Type())
-	if t := reflect.Indirect(a).Type(); t.Kind() == reflect.Struct && t.NumField() > 0 && !typeOf(t).exports && !typeOf(t).marshalsItself(a) {
+	t := a.Type()
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() == reflect.Struct && t.NumField() > 0 && !typeOf(t).exports && !typeOf(t).marshalsItself(a) {
 		why += ", and has no exported fields"
 	}
 	return &difference{why: why + "; give the field its own type"}
@@ -204,6 +222,9 @@ func sameNumber(v reflect.Value, text string) bool {
 // marshalled compares values that a marshaller has encoded. That is trusted, if
 // it is the type's own, and if it was called at all.
 func (c *comparison) marshalled(a, b reflect.Value) *difference {
+	if a.Type() == reflect.TypeFor[time.Time]() { // its marshaller drops the seconds of a zone
+		return unless(a.Interface().(time.Time).Equal(b.Interface().(time.Time)))
+	}
 	for _, embedded := range typeOf(a.Type()).embeddedMarshallers {
 		if d := c.fields(a, b); d != nil && sameJSON(a, a.Field(embedded)) {
 			d.why = fmt.Sprintf("only the embedded %v is encoded, by its own marshaller; give that field a name", a.Field(embedded).Type())

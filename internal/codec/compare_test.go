@@ -64,15 +64,15 @@ type node struct {
 
 // linked restores its back pointers as it decodes.
 type linked struct {
-	Child  *linked
-	parent *linked
+	Children []*linked
+	parent   *linked
 }
 
 func (l *linked) UnmarshalJSON(data []byte) error {
 	type plain linked
 	err := json.Unmarshal(data, (*plain)(l))
-	if l.Child != nil {
-		l.Child.parent = l
+	for _, child := range l.Children {
+		child.parent = l
 	}
 	return err
 }
@@ -113,6 +113,7 @@ func TestWhatJSONWouldChangeIsNamed(t *testing.T) {
 		"hidden.left.When: it reads back":                    roundTrip(hidden{left: left{time.Now()}}),
 		"[0]: the string is not UTF-8":                       roundTrip([1]string{"\xff"}),
 		"the key is not UTF-8":                               roundTrip(map[string]int{"\xff": 1}),
+		"time.Time: it reads back":                           roundTrip(time.Now().In(time.FixedZone("", 1172))),
 		"*[]int: it reads back":                              roundTrip(&nothing),
 	} {
 		assert.ErrorContains(t, err, want)
@@ -122,7 +123,7 @@ func TestWhatJSONWouldChangeIsNamed(t *testing.T) {
 func TestWhatReadsBackEqualIsKept(t *testing.T) {
 	tree, chain := &node{}, &linked{}
 	tree.Children = []*node{{Root: tree}}
-	chain.Child = &linked{parent: chain}
+	chain.Children = []*linked{{parent: chain}, {parent: chain}}
 	type sparse struct {
 		sync.Mutex
 		List  []int          `json:",omitempty"`
@@ -133,7 +134,7 @@ func TestWhatReadsBackEqualIsKept(t *testing.T) {
 	}
 	for i, err := range []error{
 		roundTrip(time.Now()), roundTrip(account{Time: time.Now()}), roundTrip(stamped{time.Now(), 7}),
-		roundTrip(tree), roundTrip(chain), roundTrip(struct{}{}),
+		roundTrip(tree), roundTrip(chain), roundTrip(struct{}{}), roundTrip(json.Number("")),
 		roundTrip(&sparse{List: []int{}, Map: map[string]int{}, When: time.Time{}.Local(), cache: []int{1}, idle: map[int]int{}}),
 		roundTrip([]any{1, uint64(math.MaxUint64), float32(0.1), 1e300, time.Second, nil, (*int)(nil), []string{}, "a", true}),
 		roundTrip(map[time.Time]*big.Int{time.Now(): big.NewInt(1), {}: new(big.Int).Sub(big.NewInt(1), big.NewInt(1))}),

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -20,52 +21,54 @@ func KeepUnknown[T any](stored, loaded, updated []byte, decoded *T) ([]byte, err
 	if bytes.Equal(stored, loaded) {
 		return updated, nil
 	}
-	try := func(m *merger) (merged []byte, harmless bool) {
+	var m *merger
+	var merged []byte
+	dropped := map[string]bool{}
+	harmless := func() bool {
+		m = &merger{dropped: dropped}
 		merged = m.values("", stored, loaded, updated)
 		var again T
-		return merged, m.err == nil && JSON{}.Unmarshal(merged, &again) == nil &&
-			new(comparison).values(reflect.ValueOf(decoded).Elem(), reflect.ValueOf(&again).Elem()) == nil
+		return m.err == nil && (len(m.kept) == 0 || JSON{}.Unmarshal(merged, &again) == nil &&
+			new(comparison).values(reflect.ValueOf(decoded).Elem(), reflect.ValueOf(&again).Elem()) == nil)
 	}
-	// An object that has gone may only have become empty, and been left out for it.
-	all := &merger{keepsRemnants: true}
-	merged, harmless := try(all)
-	if !harmless && all.hasRemnants {
-		all = &merger{}
-		merged, harmless = try(all)
-	}
-	if harmless || all.err != nil {
-		return merged, all.err
-	}
-
-	// T reads some of them after all, as one with its own unmarshaller may read an old name.
-	const mostTries = 100
-	known := map[string]bool{}
-	for _, path := range all.kept {
-		known[path] = true
-	}
-	if merged, harmless = try(&merger{known: known}); !harmless || len(all.kept) > mostTries {
-		return nil, fmt.Errorf("the stored value has members that %v does not write, and that cannot be kept beside the update%s", reflect.TypeFor[T](), wayOut)
-	}
-	for _, path := range all.kept {
-		known[path] = false
-		if more, harmless := try(&merger{known: known}); harmless {
-			merged = more
-		} else {
-			known[path] = true
+	drop := func(paths []string) {
+		for _, path := range paths {
+			dropped[path] = true
 		}
 	}
-	return merged, nil
+
+	// Some of what seems unknown may change what T sees: the remnant of a deleted
+	// entry, or an old name that T's own unmarshaller reads. Only trying tells.
+	const mostTries = 100
+	var doubtful []string
+	if !harmless() && m.err == nil {
+		doubtful = m.remnants
+		if drop(doubtful); !harmless() {
+			doubtful = m.kept
+			if drop(doubtful); len(doubtful) > mostTries || !harmless() {
+				return nil, fmt.Errorf("the stored value has members that %v does not write, and that cannot be kept beside the update%s", reflect.TypeFor[T](), wayOut)
+			}
+		}
+	}
+	if len(doubtful) > 0 && len(doubtful) <= mostTries {
+		for _, path := range doubtful {
+			delete(dropped, path)
+			dropped[path] = !harmless()
+		}
+		harmless()
+	}
+	return merged, cmp.Or(m.err, m.checkMoves(loaded, updated))
 }
 
 const wayOut = "; give the type a field for them, or Delete the Value first"
 
 type merger struct {
-	known         map[string]bool // by path
-	keepsRemnants bool
+	dropped map[string]bool // by path
 
-	kept        []string
-	hasRemnants bool
-	err         error
+	kept     []string
+	remnants []string          // objects that have gone, perhaps only for having become empty
+	left     map[string]string // the path of each object with unknown members that is not where it was, by what T saw of it
+	err      error
 }
 
 // values merges one value. loaded is nil if T has left it out.
@@ -90,16 +93,28 @@ func (m *merger) objects(path string, stored, loaded, updated json.RawMessage) j
 		switch {
 		case now[spelled] != nil:
 			merged[spelled] = m.values(at, was[name], seen[spelled], now[spelled])
-		case seen[spelled] == nil && !m.known[at]:
-			merged[name], m.kept = was[name], append(m.kept, at)
-		case seen[spelled] != nil && m.keepsRemnants && seen[spelled][0] == '{':
-			if remnant := m.values(at, was[name], seen[spelled], json.RawMessage("{}")); len(remnant) > len("{}") {
-				merged[spelled], m.hasRemnants = remnant, true
+		case seen[spelled] == nil:
+			if !m.dropped[at] {
+				merged[name], m.kept = was[name], append(m.kept, at)
+			}
+		default:
+			whole := &merger{}
+			if whole.values(at, was[name], seen[spelled], seen[spelled]); len(whole.kept) == 0 {
+				continue
+			}
+			eachObject(seen[spelled], func(object []byte) { m.leave(at, object) })
+			if seen[spelled][0] == '{' && !m.dropped[at] {
+				if remnant := m.values(at, was[name], seen[spelled], json.RawMessage("{}")); len(remnant) > len("{}") {
+					merged[spelled], m.remnants = remnant, append(m.remnants, at)
+				}
 			}
 		}
 	}
 	if len(m.kept) == before {
 		return updated
+	}
+	if !bytes.Equal(loaded, updated) {
+		m.leave(path, loaded)
 	}
 	return format(merged)
 }
@@ -114,45 +129,6 @@ func spelling(name string, seen map[string]json.RawMessage) string {
 		}
 	}
 	return name
-}
-
-// arrays follows an element only if the update has left it as it was, wherever
-// it has moved. One that has changed cannot be told from a new one in its place.
-func (m *merger) arrays(path string, stored, loaded, updated json.RawMessage) json.RawMessage {
-	was, seen, now := parse[[]json.RawMessage](stored), parse[[]json.RawMessage](loaded), parse[[]json.RawMessage](updated)
-	if len(was) > len(seen) { // a Go array that is too short
-		m.kept = append(m.kept, path)
-		if len(now) != len(seen) {
-			return m.refuse(path)
-		}
-	}
-	unmatched := map[string][]json.RawMessage{} // by what T saw: each with its unknown members
-	for i := range min(len(was), len(seen)) {
-		unmatched[string(seen[i])] = append(unmatched[string(seen[i])], m.values(fmt.Sprintf("%s[%d]", path, i), was[i], seen[i], seen[i]))
-	}
-	added, matched := false, map[string]json.RawMessage{}
-	for i, element := range now {
-		if twins := unmatched[string(element)]; len(twins) > 0 {
-			now[i], unmatched[string(element)], matched[string(element)] = twins[0], twins[1:], twins[0]
-		} else {
-			added = true
-		}
-	}
-	for element, left := range unmatched {
-		for _, gone := range left {
-			// It may have been changed, or a twin may have been removed in its place.
-			if twin := matched[element]; added && string(gone) != element || twin != nil && !bytes.Equal(twin, gone) {
-				return m.refuse(path)
-			}
-		}
-	}
-	return format(append(now, was[min(len(was), len(seen)):]...))
-}
-
-func (m *merger) refuse(path string) json.RawMessage {
-	m.err = fmt.Errorf("the stored array%.200s has elements with members that the type does not know, "+
-		"which cannot be followed through this update%s", path, wayOut)
-	return json.RawMessage("[]")
 }
 
 // parse returns the zero T for a value of another shape.

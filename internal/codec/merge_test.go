@@ -63,18 +63,40 @@ func TestUnknownMembersSurviveAnUpdate(t *testing.T) {
 		"a plain element changes":  {list, func(o *older) { o.List[2].N = 4 }, `{"List":[{"N":1,"x":1},{"N":2,"x":2},{"N":4}]}`},
 		"another element changes":  {list, func(o *older) { o.List[0].N = 4 }, ""},
 		"one of two twins goes":    {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List = o.List[1:] }, ""},
-		"an array has grown":       {`{"Pair":[1,2,3]}`, func(o *older) { o.Pair[0] = 9 }, `{"Pair":[9,2,3]}`},
+		"an element moves out":     {list, func(o *older) { o.Inner, o.List = o.List[0], o.List[1:] }, ""},
+		"a whole list moves out":   {`{"List":[{"N":1,"x":1}]}`, func(o *older) { o.Inner, o.List = o.List[0], nil }, ""},
+		"a key is renamed":         {`{"ByKey":{"a":{"N":1,"x":1}}}`, func(o *older) { o.ByKey = map[string]item{"b": {1}} }, ""},
+		"fields rotate":            {`{"Inner":{"N":1,"x":1}}`, func(o *older) { o.Next, o.Inner = &item{1}, item{2} }, ""},
+		"all elements change":      {`{"List":[{"N":1},{"N":2,"x":1}]}`, func(o *older) { o.List = []item{{2}, {3}} }, ""},
+		"one empties as another goes": {
+			`{"Inner":{"N":1,"x":1},"ByKey":{"a":{"N":2,"x":2}}}`, func(o *older) { *o = older{} }, `{"Inner":{"x":1}}`,
+		},
+		"an array has grown": {`{"Pair":[1,2,3]}`, func(o *older) { o.Pair[0] = 9 }, `{"Pair":[9,2,3]}`},
 	} {
 		t.Run(title, func(t *testing.T) {
 			got, err := update(t, c.stored, c.change)
 			if c.want == "" {
-				require.ErrorContains(t, err, `array["List"]`)
+				require.ErrorContains(t, err, "does not know")
 			} else {
 				require.NoError(t, err)
 				assert.Equal(t, c.want, got)
 			}
 		})
 	}
+}
+
+type sorted []item
+
+func (s *sorted) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*[]item)(s))
+	slices.SortFunc(*s, func(a, b item) int { return a.N - b.N })
+	return err
+}
+
+func TestUnknownMembersFollowElementsThatAnUnmarshallerSorts(t *testing.T) {
+	got, err := update(t, `[{"N":2,"x":2},{"N":1,"x":1}]`, func(*sorted) {})
+	require.NoError(t, err)
+	assert.JSONEq(t, `[{"N":1,"x":1},{"N":2,"x":2}]`, got)
 }
 
 // renamed still reads the name that its field once had.

@@ -67,7 +67,7 @@ func (r *Request) GiveUp(reason, obstacle error) error {
 	switch {
 	case errors.Is(reason, ErrClosed):
 		return r.Refuse(ErrClosed, nil)
-	case obstacle == nil: // only a context can end before the first try
+	case obstacle == nil: // a context has ended before the first answer
 		return r.Refuse(reason, nil)
 	case errors.Is(obstacle, line.ErrHeld):
 		return r.Refuse(ErrBusy, reason)

@@ -106,6 +106,7 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 	q.resting, q.shutOut = false, false
 	request := q.ticketRequest()
 	request.Try, request.Contended = q.MaxWait == 0, q.waiter.Contended
+	request.Impatient = q.MaxWait > 0 || q.BackoffStops
 	request.MayPass = q.PassesGrant && q.waiter.Followed()
 	if q.placeholder != nil {
 		request.Beside = q.placeholder.Request().Owner.ID

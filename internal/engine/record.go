@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -126,7 +127,8 @@ func (c *Call) AcquireAndRead(ctx context.Context, read func() error) (held *Hol
 }
 
 // Update commits the write that change makes of the record at key, under the lock.
-func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (wire.Call, error)) (err error) {
+// notKept says that MinHold was not confirmed.
+func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (wire.Call, error)) (err, notKept error) {
 	var h *Hold
 	var loaded script.Record
 	for h == nil {
@@ -135,24 +137,26 @@ func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script
 			return err
 		})
 		if err != nil {
-			return err
+			return err, nil
 		}
 	}
 	defer func() {
 		// The write has the last word on whether the hold stood until then.
 		if loss := h.Release(); err == nil && c.MinHold > 0 && loss != nil {
-			err = c.Lost(fmt.Errorf("the value is stored, but %w", lease.ErrNotKept))
+			notKept = c.Lost(fmt.Errorf("the value is stored, but %w", lease.ErrNotKept))
+		} else if errors.Is(loss, lease.ErrNotKept) && KindOf(err) == nil {
+			notKept = c.Lost(fmt.Errorf("the value is not stored, and %w", loss))
 		}
 	}()
 	write, err := change(h, loaded)
 	if err != nil {
-		return err
+		return err, nil
 	}
 	_, inDoubt, failure := h.Commit(write)
 	if inDoubt {
-		return &Error{Name: c.Name, Kind: ErrUnknown, Cause: failure, Ran: true}
+		return &Error{Name: c.Name, Kind: ErrUnknown, Cause: failure, Ran: true}, nil
 	}
-	return c.Lost(failure)
+	return c.Lost(failure), nil
 }
 
 // Commit runs a script that writes a record only if the hold stands. Neither

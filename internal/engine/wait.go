@@ -101,6 +101,9 @@ func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}
 		if w.over(ctx, now) != nil {
 			w.note(a.Obstacle()) // a passive caller may have slept through it
 			if reason := w.over(ctx, now); reason != nil {
+				if w.pace.obstacle == nil && errors.Is(reason, context.Canceled) {
+					return w.GiveUp(reason, nil) // which says nothing of the lock, or of Redis
+				}
 				return w.GiveUp(reason, cmp.Or(w.pace.obstacle, lease.ErrNoAnswer))
 			}
 		}

@@ -32,7 +32,7 @@ func (d delegate) run(ctx context.Context) (Result, error) {
 	g, leading := d.group, false
 	defer func() {
 		if !leading {
-			g.disband()
+			g.disband(nil)
 		}
 	}()
 	d.call.OnObstacle = g.report
@@ -67,16 +67,21 @@ func (d delegate) read(ctx context.Context) (read reading, err error) {
 
 // lead runs the job, and delivers its result.
 func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (result Result, err error) {
-	defer d.group.disband()
 	delivering := false
 	defer func() { // also on panic and Goexit
 		if !delivering {
+			defer d.group.disband(nil)
 			_ = h.Release() // a loss is reported below
 		}
 	}()
 	d.group.report(line.ErrHeld)
 	early := d.group.table.arrivals.Load()
 	result.Err, err = h.Run(ctx, func(ctx context.Context) (err error) {
+		defer context.AfterFunc(ctx, func() {
+			if h.Loss() != nil { // another process may have a result long before the job returns
+				d.group.disband(nil)
+			}
+		})()
 		result.Data, err = d.job(ctx)
 		return err
 	})
@@ -97,43 +102,42 @@ func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (res
 	result.At = before.Now + (time.Since(h.Entered()) + timing.ReleaseWait).Microseconds()
 	d.group.close()
 	delivering = true
-	delivered := d.deliver(h, result.Record)
-	if delivered.loss != nil {
-		return result, h.Lost(delivered.loss)
-	}
-
-	// Those who came during the run may have come after a Forget. Only Redis knows.
-	g := d.group
-	g.result, g.upTo = Result{Record: result.Record, Err: result.Err}, early
-	if at, forgotten := script.ForgottenAt(delivered.reply); forgotten {
-		g.arrivedBy = before.local(at)
-	} else if delivered.reply != nil {
-		g.upTo = math.MaxUint64
-	}
-	return result, nil
-}
-
-type delivery struct {
-	reply any   // nil unless it is confirmed
-	loss  error // only if the hold is known not to have stood
-}
-
-// deliver stores a result and releases the hold, in the background if that is slow.
-func (d delegate) deliver(h *engine.Hold, record script.Record) (delivered delivery) {
-	done := make(chan delivery, 1)
-	go func() {
-		reply, inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), record, d.how.KeepFor))
-		_ = h.Release() // the delivery has the last word on whether the hold stood
-		if inDoubt || !errors.Is(failure, lease.ErrGone) {
-			failure = nil // the lease did outlast the run
+	return result, h.Lost(d.deliver(h, result, func(reply any) {
+		// Those who came during the run may have come after a Forget. Only Redis knows.
+		g := d.group
+		g.result, g.upTo = Result{Record: result.Record, Err: result.Err}, early
+		if at, forgotten := script.ForgottenAt(reply); forgotten {
+			g.arrivedBy = before.local(at)
+		} else if reply != nil {
+			g.upTo = math.MaxUint64
 		}
-		done <- delivery{reply, failure}
+	}))
+}
+
+// deliver stores a result, shares it and releases the hold, in the background if
+// that is slow. It returns an error only if the hold is known not to have stood.
+func (d delegate) deliver(h *engine.Hold, result Result, share func(reply any)) (loss error) {
+	refusal, released := make(chan error, 1), make(chan struct{})
+	go func() {
+		defer close(released)
+		reply, inDoubt, failure := h.Commit(h.Ticket().Deliver(h.Token(), ResultKey(h.Key), result.Record, d.how.KeepFor))
+		if inDoubt || !errors.Is(failure, lease.ErrGone) { // the lease did outlast the run
+			d.group.disband(func() { share(reply) })
+		} else {
+			refusal <- failure
+			d.group.disband(nil)
+		}
+		_ = h.Release() // the delivery has the last word on whether the hold stood
 	}()
 	select {
-	case delivered = <-done:
+	case <-released:
 	case <-time.After(timing.ReleaseWait):
 	}
-	return delivered
+	select {
+	case loss = <-refusal:
+	default:
+	}
+	return loss
 }
 
 // hasEnded also counts a deadline whose timer has yet to fire, since I/O under

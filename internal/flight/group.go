@@ -12,6 +12,7 @@ import (
 
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 )
 
@@ -42,9 +43,10 @@ type group struct {
 	table *Table
 	key   string
 
-	obstacle atomic.Pointer[error] // the delegate's
-	blocked  chan struct{}         // closed by the first
-	done     chan struct{}
+	obstacle  atomic.Pointer[error] // the delegate's
+	blocked   chan struct{}         // closed by the first
+	done      chan struct{}
+	disbanded sync.Once
 
 	// Set before done is closed. A member who may have come after the run had
 	// finished must not get its result, and starts over.
@@ -62,7 +64,8 @@ type reading struct {
 
 // local converts a time on the Redis clock. It errs early.
 func (r reading) local(micros int64) time.Time {
-	return r.sent.Add(time.Duration(micros-r.Now) * time.Microsecond)
+	after := time.Duration(micros-r.Now) * time.Microsecond
+	return r.sent.Add(after - after.Abs()/timing.Drift)
 }
 
 // Do returns a result for the call's key, from its group's delegate or by being it.
@@ -138,9 +141,14 @@ func (g *group) offer(first, read reading, began time.Time) (taken bool) {
 	return true
 }
 
-func (g *group) disband() {
-	g.close()
-	close(g.done)
+// disband lets the members go, the first time. If conclude is not nil, it says what they get.
+func (g *group) disband(conclude func()) {
+	g.disbanded.Do(func() {
+		if g.close(); conclude != nil {
+			conclude()
+		}
+		close(g.done)
+	})
 }
 
 // close makes later callers form another group.

@@ -60,7 +60,11 @@ func (t *Ticket) Step(now Instant, in Input) Output {
 		s.onMessage(script.Answer(in))
 	case Doubt:
 		t.mustAsk = true
-		s.onMessage(script.Answer{Status: script.Check})
+		if t.state == Asking && t.err != nil { // an outage may have ended
+			s.onCheck()
+		} else {
+			s.onMessage(script.Answer{Status: script.Check})
+		}
 	case Tick:
 		s.onTick(in)
 	case Release:

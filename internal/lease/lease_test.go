@@ -93,7 +93,7 @@ func TestWhenAMessageGrants(t *testing.T) {
 		"not after a second send":   {askingTwice, reply(2, queued, "changed"), asksFirst(3)},
 		"not after a failed send":   {asking, reply(1, failure, "changed failed"), asking, reply(2, queued, "changed"), asksFirst(3)},
 		"unless that never ran":     {asking, reply(1, notRun, "changed failed"), asking, reply(2, queued, "changed"), message(granted, "changed")},
-		"not after doubt in a rest": {asking, reply(1, notRun, "changed failed"), doubt(""), asking, reply(2, queued, "renew changed"), asksFirst(4)},
+		"not after doubt in a rest": {asking, reply(1, notRun, "changed failed"), doubt("acquire"), reply(2, queued, "changed"), asksFirst(3)},
 		"not once trust has gone":   {waiting, at(28), asksFirst(2)},
 	})
 }

@@ -32,10 +32,10 @@ func (s *Single) defers(t *ticket, named bool) bool {
 	return true
 }
 
-// couldBeRefused is false for a plain wait, which only queues behind another
+// couldBeRefused is false for a patient wait, which only queues behind another
 // ticket, and for one that comes in beside a ticket that Redis has answered.
 func couldBeRefused(r *script.Request, named bool, by script.Kind) bool {
-	return r.Beside == "" && r.Reenter == 0 && (r.Try || named || r.Kind != by)
+	return r.Beside == "" && r.Reenter == 0 && (r.Try || r.Impatient || named || r.Kind != by)
 }
 
 // cleared returns the tickets that need wait no longer. The caller holds s.mu.

@@ -85,6 +85,9 @@ const (
 	// Watched is how long after a master last answered a change is taken to be new.
 	Watched = time.Minute
 
+	// Drift is one over how much two clocks that nobody sets can differ in speed.
+	Drift = 1000
+
 	// ClockNoise is the largest jump of a master's clock that every lease survives.
 	ClockNoise = MinTTL / 5
 )

@@ -12,19 +12,16 @@ type Clock struct {
 	Remote         time.Time
 }
 
-// Clocks that are not being set differ in speed by less than one part in this.
-const drift = 1000
-
 // Most returns the latest that the master's clock can show, unless it has
 // jumped. The wall clock has a say because the monotonic one stops in a suspend.
 func (c Clock) Most(now time.Time) time.Time {
 	elapsed := max(now.Sub(c.Sent), now.Round(0).Sub(c.Sent.Round(0)))
-	return c.Remote.Add(elapsed + elapsed/drift)
+	return c.Remote.Add(elapsed + elapsed/timing.Drift)
 }
 
 func (c Clock) least(now time.Time) time.Time {
 	elapsed := now.Sub(c.Received)
-	return c.Remote.Add(elapsed - elapsed/drift)
+	return c.Remote.Add(elapsed - elapsed/timing.Drift)
 }
 
 // SeeClock takes in a reading. A jump forward expires leases early, and after
