@@ -8,9 +8,13 @@
 //
 // WithLock waits its turn, renews the lease while the callback runs, and
 // releases however the callback ends. [Guard] admits one holder, [Semaphore] up
-// to a limit, and [RWGuard] one writer or any number of readers. [Mutex] is for
-// a hold that no closure fits, and [Client.WithLocks] for several at once.
-// [Flight] runs a job once for all who ask, and [Value] keeps its resource in Redis.
+// to a limit, and [RWGuard] one writer or any number of readers. [Mutex] and
+// [RWMutex] are for holds that no closure fits, and [Client.WithLocks] and
+// [Client.LockAll] for several at once. [Flight] runs a job once for all who
+// ask, and [Election] chooses a leader.
+//
+// A lock is shared by every process, but a Guard's resource is an ordinary value
+// in its own. Only a [Value] keeps its resource in Redis, where all can see it.
 //
 // Constructors do no I/O and cannot fail: a bad argument is [ErrInvalid] on use.
 // Everything is safe for concurrent use. Make one [Client] per process; the
@@ -33,7 +37,7 @@
 //
 // # Losing a lock
 //
-// A lock is a lease. A holder that cannot renew it has its context cancelled,
+// A lock is a lease: it expires unless it is renewed. A holder that cannot renew it has its context cancelled,
 // with cause [ErrLost], before Redis lets anyone else in. Long work should
 // therefore use WithLockContext and watch that context. Nothing can stop a
 // process that is frozen past its lease, so pass the [Token] to outside stores

@@ -10,7 +10,8 @@ import (
 )
 
 // Flight runs a job once for all who ask for it at the same time, in any
-// process. A result may take up to 16 MiB encoded. A Flight ignores [WithOwner].
+// process. It promises one live run at a time, not exactly one: if a run is cut
+// short, another follows. A result may take up to 16 MiB encoded. A Flight ignores [WithOwner].
 type Flight[T any] struct {
 	lock lock
 }

@@ -7,7 +7,8 @@ import (
 )
 
 // Guard is a resource behind a reentrant mutex. All Guards and Mutexes with the
-// same name exclude each other, in every process.
+// same name exclude each other, in every process. The resource itself is local
+// to this process; see [Value] for one that is shared.
 type Guard[T any] struct {
 	lock     lock
 	resource T

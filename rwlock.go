@@ -8,6 +8,7 @@ import (
 
 // RWGuard is a resource that one writer or any number of readers may use.
 // Readers who arrive behind a waiting writer wait too, so writers don't starve.
+// The resource is local to this process; see [Value] for one that is shared.
 //
 // A read may be nested in a read or a write. A write nested in a read is
 // [ErrDeadlock].
