@@ -1,8 +1,10 @@
 package script_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults only: -rapid.seed and -rapid.checks explore further.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "40", "rapid.steps": "45", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -34,6 +36,8 @@ type model struct {
 	owners  []*modelOwner // waiting ones are in queue order
 	tickets map[string]*modelTicket
 	grants  int
+	floor   int64 // what later tokens must exceed
+	asked   bool  // a holder wants to hear of the next waiter
 }
 
 type modelOwner struct {
@@ -41,6 +45,10 @@ type modelOwner struct {
 	weight, limit int
 	grant         int   // its rank among all grants; 0 while it waits
 	token         int64 // as first reported
+	floor         int64 // when it was granted
+
+	mayPass, settled bool
+	passes           int64 // how often its grant is passed on
 }
 
 type modelTicket struct {
@@ -69,6 +77,7 @@ func (m *model) expire() {
 		}
 	}
 	m.owners = slices.DeleteFunc(m.owners, func(o *modelOwner) bool { return m.count(o) == 0 })
+	m.asked = m.asked && len(m.tickets) > 0
 }
 
 func (m *model) settle() {
@@ -87,7 +96,7 @@ func (m *model) settle() {
 			return
 		}
 		m.grants++
-		o.grant = m.grants
+		o.grant, o.floor = m.grants, m.floor
 	}
 }
 
@@ -105,7 +114,7 @@ func (m *model) acquire(r *script.Request) script.Status {
 	case len(m.tickets) > 0 && m.kind != r.Kind:
 		return script.Conflict
 	case o == nil:
-		o = &modelOwner{Owner: r.Owner, weight: r.Weight, limit: r.Limit}
+		o = &modelOwner{Owner: r.Owner, weight: r.Weight, limit: r.Limit, mayPass: r.MayPass}
 		m.owners = slices.Insert(m.owners, m.placeBeside(r.Beside), o)
 	case o.grant > 0 && r.Weight > o.weight:
 		return script.Deadlock
@@ -156,6 +165,7 @@ func (m *model) release(r *script.Request, keep time.Duration) bool {
 		delete(m.tickets, r.ID)
 	case !t.kept:
 		t.kept, t.deadline = true, m.now+keep+time.Millisecond
+		t.owner.settled = true
 	}
 	return t != nil
 }
@@ -167,6 +177,8 @@ type comparison struct {
 	kinds    []script.Kind
 	requests []*script.Request
 	tokens   map[int]int64 // by rank of grant
+
+	everAsked bool // since the last hint; the request may outlast its holder
 }
 
 // Time moves in hours, so that the real time a test takes is a rounding error.
@@ -197,31 +209,74 @@ func (c *comparison) newRequest(t *rapid.T) *script.Request {
 	if name := rapid.SampledFrom([]string{"", "", "", "a b", "~"}).Draw(t, "owner"); name != "" {
 		r.Owner = script.NamedOwner(name)
 	}
+	r.MayPass = r.Kind == script.Mutex && r.Owner.ID == id && rapid.Bool().Draw(t, "may pass")
 	r.Try = rapid.IntRange(0, 4).Draw(t, "try") == 4
 	return r
 }
 
 func (c *comparison) acquireBoth(t *rapid.T, r *script.Request) {
+	c.expire()
+	isNew := c.tickets[r.ID] == nil
 	if !slices.Contains(c.requests, r) {
 		c.requests = append(c.requests, r)
+	} else if isNew && r.MayPass {
+		t.Skip("nobody enters under a ticket that has come back, so it has no token to settle")
 	}
-	c.compare(t, r, c.acquire(r), c.server.answer(t, r, r.Acquire(process)))
+	call := r.Acquire(process)
+	if r.Reenter == 0 && rapid.IntRange(0, 3).Draw(t, "has a floor") == 3 {
+		floor := c.server.now.UnixMicro() + rapid.Int64Range(-2, 3000).Draw(t, "floor")
+		c.floor, call.Args[call.Script.FloorArg] = max(c.floor, floor), strconv.FormatInt(floor, 10)
+	}
+	want := c.acquire(r)
+	if ticket := c.tickets[r.ID]; isNew && ticket != nil && r.MayPass && r.Reenter == 0 {
+		ticket.owner.passes = rapid.SampledFrom([]int64{0, 1, servesUpTo - 1}).Draw(t, "passes")
+	}
+	c.compare(t, r, want, c.server.answer(t, r, call))
+	c.compareHints(t, isNew && want == script.Queued)
 }
 
 func (c *comparison) compare(t *rapid.T, r *script.Request, want script.Status, got script.Answer) {
 	require.Equal(t, want, got.Status)
 	if want == script.Granted {
-		o := c.tickets[r.ID].owner
-		for rank, token := range c.tokens {
-			require.Equal(t, rank < o.grant, token < got.Token, "tokens must rise with grants")
-			require.Equal(t, rank == o.grant, token == got.Token, "an owner has one token")
-		}
-		o.token, c.tokens[o.grant] = got.Token, got.Token
+		c.learnToken(t, c.tickets[r.ID].owner, got.Token)
 	}
 	c.compareHash(t)
 }
 
+func (c *comparison) learnToken(t *rapid.T, o *modelOwner, got int64) {
+	for rank, token := range c.tokens {
+		require.Equal(t, rank < o.grant, token < got, "tokens must rise with grants")
+		require.Equal(t, rank == o.grant, token == got, "an owner has one token")
+	}
+	require.Greater(t, got, o.floor)
+	o.token, c.tokens[o.grant] = got, got
+}
+
+// compareSnapshot also learns the tokens that no reply has told.
+func (c *comparison) compareSnapshot(t *rapid.T) {
+	c.expire()
+	snapshot, err := script.ParseSnapshot(c.server.run(t, script.Inspect(key)))
+	require.NoError(t, err)
+	require.Len(t, snapshot.Members, len(c.owners))
+	want := slices.Clone(c.owners)
+	slices.SortStableFunc(want, func(a, b *modelOwner) int {
+		return cmp.Compare(cmp.Or(a.grant, math.MaxInt), cmp.Or(b.grant, math.MaxInt))
+	})
+	for i, o := range want {
+		got := snapshot.Members[i]
+		if o.grant > 0 && o.token == 0 {
+			c.learnToken(t, o, got.Token)
+		}
+		token := o.token
+		if o.settled {
+			token = o.inside()
+		}
+		require.Equal(t, []any{strings.TrimPrefix(o.Field, "~"), o.weight, token}, []any{got.Owner, got.Weight, got.Token})
+	}
+}
+
 func (c *comparison) compareHash(t *rapid.T) {
+	c.compareSnapshot(t)
 	want, got := map[string]string{}, c.server.HGetAll(t.Context(), key).Val()
 	for _, o := range c.owners {
 		if o.grant > 0 {
@@ -229,6 +284,8 @@ func (c *comparison) compareHash(t *rapid.T) {
 		}
 	}
 	if len(c.tickets) == 0 {
+		delete(got, "~contended")
+		delete(got, "~settled")
 		require.LessOrEqual(t, len(got), 1, "only the last token may linger")
 	}
 	for field := range got {
@@ -253,7 +310,7 @@ func (c *comparison) compareHash(t *rapid.T) {
 func (c *comparison) steps() map[string]func(*rapid.T) {
 	acquire := func(t *rapid.T) { c.acquireBoth(t, c.newRequest(t)) }
 	return map[string]func(*rapid.T){
-		"acquire": acquire, "acquire more": acquire,
+		"acquire": acquire, "acquire more": acquire, "acquire yet more": acquire,
 		"repeat an acquire": func(t *rapid.T) { c.acquireBoth(t, c.recent(t)) },
 		"acquire beside": func(t *rapid.T) {
 			r := c.newRequest(t)
@@ -262,7 +319,7 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 		},
 		"reenter": func(t *rapid.T) {
 			outer, r := c.recent(t), c.newRequest(t)
-			r.Owner, r.Try, r.Reenter = outer.Owner, false, 1
+			r.Owner, r.MayPass, r.Try, r.Reenter = outer.Owner, outer.MayPass, false, 1
 			if ticket := c.tickets[outer.ID]; ticket != nil {
 				r.Reenter = max(ticket.owner.token, 1)
 			}
@@ -279,11 +336,13 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 			}
 			var token int64
 			if ticket := c.tickets[r.ID]; ticket != nil {
-				token = ticket.owner.token
+				token = ticket.owner.inside()
 			}
+			c.floor = max(c.floor, token)
 			require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(token, keep))))
 			c.compareHash(t)
 		},
+		"downgrade": c.downgradeBoth, "settle": c.settleBoth, "break": c.breakBoth, "contended": c.contendedBoth,
 		"pass time": func(t *rapid.T) {
 			d := hours(t, 1, 3)
 			c.now += d

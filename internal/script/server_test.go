@@ -56,8 +56,9 @@ func (s *server) advance(d time.Duration) {
 func (s *server) run(t require.TestingT, call wire.Call) any {
 	if s.scripts[call.Script] == nil {
 		// The key that outlasts its last token would expire on the real clock.
+		// Hints go to a list, where they can be counted without a wait.
 		source := strings.NewReplacer("redis.call('time')", "redis.call('hmget', 'clock', 's', 'us')",
-			"now + 1) - now", "now + 30000) - now").Replace(call.Script.Text("", true))
+			"now + 1) - now", "now + 30000) - now", "'publish', asked", "'rpush', asked").Replace(call.Script.Text("", true))
 		s.scripts[call.Script] = redis.NewScript(source)
 	}
 	var args []any
