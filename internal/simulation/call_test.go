@@ -15,6 +15,7 @@ type call struct {
 	wish     script.Request
 	latest   *ticket
 	hold     *hold
+	passes   bool // its grant may be passed down a line
 	returned bool
 }
 
@@ -28,6 +29,8 @@ func (c *client) newCall() {
 	if c.chance(.25) {
 		k.wish.Owner = script.NamedOwner(pick(c.world, "ann", "ann", "bob"))
 	}
+	k.passes = c.kind == script.Mutex && k.wish.Owner.ID == "" && c.chance(.7)
+	k.wish.MayPass = k.passes && !c.flaw.passesUnannounced
 	if c.chance(.15) {
 		c.after(c.upTo(pick(c.world, c.latency, ttl)), func() {
 			if k.hold == nil {
@@ -69,8 +72,18 @@ func (k *call) enter(token int64) {
 		k.after(k.upTo(length), k.reenter)
 	case k.chance(.16):
 		keepUntil = k.clock().Add(k.upTo(ttl))
-	case k.kind == script.Mutex && k.wish.Owner.ID == "": // the grant is passed down a line
+	case k.passes:
 		k.hold.lastToken += k.Int64N(128)
+	case k.kind == script.ReadWrite && k.wish.Weight > 1 && k.wish.Owner.ID == "" && k.chance(.7):
+		k.after(k.upTo(length), k.hold.downgrade)
+	}
+	if k.wish.MayPass {
+		k.after(timing.Settle, k.hold.settle)
+	}
+	if k.chance(.15) {
+		// The first token of a grant that was passed on is that of a holder who has left.
+		token := pick(k.world, k.hold.token, k.hold.lastToken, k.hold.lastToken)
+		k.world.after(k.upTo(2*length), func() { k.hold.breakByToken(token) })
 	}
 	k.after(length, func() {
 		k.hold.leave(keepUntil)

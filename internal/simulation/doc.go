@@ -1,6 +1,7 @@
 // Package simulation holds only tests. They run several clients' leases against
 // the real Lua, on one goroutine and a virtual clock, over a network that delays,
-// reorders, repeats and loses. A seed decides everything, so a failure replays.
+// reorders, repeats and loses. Holds are re-entered, passed on, downgraded and
+// broken by token. A seed decides everything, so a failure replays.
 //
 //	go test ./internal/simulation -run TestSeeds -seeds 1000000 -timeout 0
 //	go test ./internal/simulation -run TestSeeds -first-seed 42 -seeds 1 -v

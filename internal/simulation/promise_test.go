@@ -12,6 +12,7 @@ import (
 type hold struct {
 	*ticket
 	token, lastToken int64
+	weight           int
 
 	left      bool
 	asLeft    lease.Ticket
@@ -29,14 +30,17 @@ func (w *world) violated(promise, format string, args ...any) {
 func (w *world) entered(t *ticket, token int64) *hold {
 	w.log("%s enters with %d", t.request.ID, token)
 	for _, earlier := range w.holds {
+		if w.broken[token] { // before its grant was heard of
+			break
+		}
 		sameOwner := earlier.request.Owner == t.request.Owner
 		excludes := earlier.request.Weight > w.limit-t.request.Weight
 		if !sameOwner && (token == earlier.token || excludes && token <= earlier.lastToken) || sameOwner && token < earlier.token {
 			w.violated("token order", "%s has %d, after %s had %d to %d", t.request.ID, token, earlier.request.ID, earlier.token, earlier.lastToken)
 		}
 	}
-	h := &hold{ticket: t, token: token, lastToken: token}
-	t.held, w.holds = true, append(w.holds, h)
+	h := &hold{ticket: t, token: token, lastToken: token, weight: t.request.Weight}
+	t.heldUnder, w.holds = token, append(w.holds, h)
 	return h
 }
 
@@ -54,7 +58,7 @@ func (h *hold) trusted() bool {
 	if h.left {
 		view = h.asLeft
 	}
-	if h.crashed || h.left && !h.now.Before(h.keepUntil) {
+	if h.crashed || h.broken[h.token] || h.left && !h.now.Before(h.keepUntil) {
 		return false
 	}
 	now := h.clock()
@@ -70,23 +74,23 @@ func (w *world) checkHolders() {
 			continue
 		}
 		r := &h.request
-		more := max(r.Weight-weights[r.Owner.ID], 0)
+		more := max(h.weight-weights[r.Owner.ID], 0)
 		weights[r.Owner.ID] += more
 		if free -= more; free < 0 {
 			w.violated("exclusion", "%s holds beyond the limit", r.ID)
 		}
-		if token := w.server.token(r); token != h.token {
-			w.violated("exclusion", "%s trusts %d, but Redis has %d for it", r.ID, h.token, token)
+		if token, weight := w.server.grant(r); token != h.token || weight < h.weight {
+			w.violated("exclusion", "%s trusts %d with weight %d, but Redis has %d with %d", r.ID, h.token, h.weight, token, weight)
 		}
 	}
 }
 
-// checkOutput knows that Redis never drops a trusted hold here.
+// checkOutput knows that Redis never drops a trusted hold here, unless it is broken.
 func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output) {
 	if _, ticked := in.(lease.Tick); ticked && !out.WakeAt.IsZero() && !out.WakeAt.After(now.Time) {
 		t.violated("progress", "%s has a tick left over", t.request.ID)
 	}
-	if !t.held {
+	if t.heldUnder == 0 || t.broken[t.heldUnder] {
 		return
 	}
 	switch {
@@ -95,12 +99,15 @@ func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output
 	case out.Ended != nil && t.faultRate == 0:
 		t.violated("false loss", "%s ends without a fault: %v", t.request.ID, out.Ended)
 	case out.Ended != nil:
-		t.held = false
+		t.heldUnder = 0
 	}
 }
 
 // checkProgress runs long after the last fault.
 func (w *world) checkProgress() {
+	if w.breaking > 0 {
+		w.violated("progress", "%d breaks never returned", w.breaking)
+	}
 	for _, c := range w.clients {
 		if c.crashed {
 			continue

@@ -105,8 +105,8 @@ func widen(reply any) any {
 	return reply
 }
 
-// token returns the token under which a ticket holds the lock now, or 0.
-func (s *server) token(r *script.Request) int64 {
+// grant returns the token under which a ticket holds the lock now, or 0, and its owner's weight.
+func (s *server) grant(r *script.Request) (token int64, weight int) {
 	field := func(name string) []string { return strings.Fields(s.mini.HGet(key, name)) }
 	number := func(text string) int64 {
 		n, err := strconv.ParseInt(text, 10, 64)
@@ -114,10 +114,11 @@ func (s *server) token(r *script.Request) int64 {
 		return n
 	}
 	if header := field("~"); len(header) > 0 && header[1] == "lone" && header[4] == r.ID {
-		return number(header[2])*1e6 + number(header[3])
+		return number(header[2])*1e6 + number(header[3]), int(number(header[7]))
 	}
 	if ticket := field("~t:" + r.ID); len(ticket) > 0 && number(ticket[1]) > s.now.UnixMilli() {
-		return number(field("~o:" + r.Owner.ID)[0])
+		owner := field("~o:" + r.Owner.ID)
+		return number(owner[0]), int(number(owner[1]))
 	}
-	return 0
+	return 0, 0
 }

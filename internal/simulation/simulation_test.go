@@ -19,16 +19,16 @@ var (
 func TestSeeds(t *testing.T) {
 	// miniredis makes a Lua state for every script, and the live heap is tiny.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
-	s, holds := newServer(t), 0
+	s, holds, downgrades, breaks := newServer(t), 0, 0, 0
 	for i := range *seeds {
 		w := simulate(s, *firstSeed+i, flaw{})
 		if w.violation != nil || *seeds == 1 {
 			t.Log("\n" + strings.Join(w.trace, "\n"))
 		}
 		require.NoError(t, w.violation, "replay with -first-seed %d -seeds 1", *firstSeed+i)
-		holds += len(w.holds)
+		holds, downgrades, breaks = holds+len(w.holds), downgrades+w.downgrades, breaks+len(w.broken)
 	}
-	t.Logf("%d seeds, %d holds", *seeds, holds)
+	t.Logf("%d seeds, %d holds, %d downgrades, %d breaks", *seeds, holds, downgrades, breaks)
 }
 
 func TestSeedReplaysExactly(t *testing.T) {
@@ -46,6 +46,9 @@ func TestSeedReplaysExactly(t *testing.T) {
 type flaw struct {
 	clock func(*lease.Instant)
 	input func(lease.Instant, lease.Input) lease.Input
+
+	passesUnannounced bool // a ticket does not say that its grant may be passed on
+	writesUntilReply  bool // a downgraded lease reads only once Redis has answered
 }
 
 func rewrite[In lease.Input](change func(lease.Instant, In) lease.Input) flaw {
@@ -63,21 +66,23 @@ func TestFlawsAreFound(t *testing.T) {
 		breaks string
 		from   uint64 // where the search starts; a seed that finds it at once saves time
 	}{
-		"no wall clock": {flaw{clock: func(now *lease.Instant) { now.Wall = now.UnixNano() }}, "exclusion", 68},
+		"no wall clock": {flaw{clock: func(now *lease.Instant) { now.Wall = now.UnixNano() }}, "exclusion", 74},
 		"trust runs from the reply": {rewrite(func(now lease.Instant, in lease.Reply) lease.Input {
 			in.To.Sent = now
 			return in
-		}), "exclusion", 115},
+		}), "exclusion", 74},
 		"a release names no token": {rewrite(func(_ lease.Instant, in lease.Release) lease.Input {
 			return lease.Release{KeepUntil: in.KeepUntil}
-		}), "token order", 27},
+		}), "token order", 108},
 		"a failed release counts as one that found nothing": {rewrite(func(_ lease.Instant, in lease.Reply) lease.Input {
 			if in.To.Verb == lease.Remove {
 				in.Err = nil
 			}
 			return in
 		}), "false loss", 10},
-		"no timer": {rewrite(func(lease.Instant, lease.Tick) lease.Input { return lease.Look{} }), "progress|false loss", 0},
+		"a grant is passed on unannounced":  {flaw{passesUnannounced: true}, "break|exclusion|false loss", 28},
+		"a downgrade counts from its reply": {flaw{writesUntilReply: true}, "exclusion", 13},
+		"no timer":                          {rewrite(func(lease.Instant, lease.Tick) lease.Input { return lease.Look{} }), "progress|false loss", 0},
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := newServer(t)

@@ -16,9 +16,9 @@ type ticket struct {
 	lease    lease.Ticket
 	onChange func(lease.Status)
 
-	wakeAt time.Time
-	held   bool // its call entered, and has not been told of a loss
-	done   bool
+	wakeAt    time.Time
+	heldUnder int64 // the token, once its call has entered and until it is told of a loss
+	done      bool
 }
 
 func (c *client) newTicket(request script.Request, onChange func(lease.Status)) *ticket {

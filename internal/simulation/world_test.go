@@ -40,6 +40,10 @@ type world struct {
 	clients []*client
 	holds   []*hold // in the order of entry
 
+	broken     map[int64]bool // by the token of the grant
+	breaking   int            // breaks that have yet to return
+	downgrades int
+
 	trace     []string
 	violation error
 }
@@ -50,7 +54,7 @@ type event struct {
 }
 
 func simulate(s *server, seed uint64, f flaw) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), server: s, flaw: f, now: start}
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), server: s, flaw: f, now: start, broken: map[int64]bool{}}
 	s.reset(w)
 	w.kind = pick(w, script.Mutex, script.Mutex, script.Semaphore, script.ReadWrite)
 	w.limit = map[script.Kind]int{script.Mutex: 1, script.Semaphore: 3, script.ReadWrite: math.MaxInt32}[w.kind]
