@@ -128,7 +128,7 @@ func TestRunAndHealthAreRefusedAfterARestartThatAnotherClientHasSeen(t *testing.
 	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
 	s.hold("job", stay)
 	s.start("job --ttl 1h", stay) // a waiter, which outlives the holder
-	redistest.Eventually(t, "the second run waits", func() bool { return strings.Contains(s.expect(0, "guard show job"), "waits") })
+	s.awaitWaiter("job")
 
 	s.server.Restart()
 	redistest.Eventually(t, "it gives word", func() bool { return len(s.server.Admin.PubSubChannels(t.Context(), "*restarted*").Val()) > 0 })

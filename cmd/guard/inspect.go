@@ -12,24 +12,30 @@ import (
 )
 
 func newList(server *connection) *cobra.Command {
-	ls := &cobra.Command{Use: "ls", Short: "List the locks that are held or awaited", Args: cobra.NoArgs,
-		Example: "  guard ls --json | jq -r '.[].name'"}
+	ls := &cobra.Command{Use: "ls [PATTERN]", Short: "List the locks that are held or awaited", Args: oneName(true),
+		Example: "  guard ls 'deploy/*'\n  guard ls --json | jq -r '.[].name'"}
 	asJSON := ls.Flags().Bool("json", false, "print JSON")
-	ls.RunE = func(cmd *cobra.Command, _ []string) error {
+	ls.RunE = func(cmd *cobra.Command, args []string) error {
+		matches, err := matcher(append(args, "*")[0])
+		if err != nil {
+			return err
+		}
 		return server.use(func(client *guard.Client) error {
 			var states []guard.State
 			for state, err := range client.List(cmd.Context()) {
 				if err != nil {
 					return err
 				}
-				states = append(states, state)
+				if matches(state.Name) {
+					states = append(states, state)
+				}
 			}
 			slices.SortFunc(states, func(a, b guard.State) int {
 				return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.FlightKey, b.FlightKey))
 			})
 			locks, rows := []lockJSON{}, [][]string{{"NAME", "KIND", "HOLDERS", "WAITERS", "AGE", "HELD BY"}}
 			for _, s := range states {
-				row := []string{printable(s.Name), kind(s), strconv.Itoa(len(s.Holders)), strconv.Itoa(len(s.Waiters)), "", ""}
+				row := []string{printable(quoted(s.Name)), kind(s), strconv.Itoa(len(s.Holders)), strconv.Itoa(len(s.Waiters)), "", ""}
 				if s.FlightKey != "" {
 					row[0] += " " + strconv.Quote(s.FlightKey)
 				}
@@ -49,12 +55,12 @@ func newList(server *connection) *cobra.Command {
 }
 
 func newShow(server *connection) *cobra.Command {
-	show := &cobra.Command{Use: "show NAME", Short: "Show a lock's holders and waiters", Args: cobra.ExactArgs(1),
+	show := &cobra.Command{Use: "show NAME", Short: "Show a lock's holders and waiters", Args: oneName(false),
 		Example: "  guard show migrate"}
 	asJSON := show.Flags().Bool("json", false, "print JSON")
 	show.RunE = func(cmd *cobra.Command, args []string) error {
 		return server.use(func(client *guard.Client) error {
-			state, err := client.Inspect(cmd.Context(), args[0])
+			state, err := client.Inspect(cmd.Context(), unquoted(args[0]))
 			if err != nil {
 				return err
 			}
@@ -71,13 +77,13 @@ func newShow(server *connection) *cobra.Command {
 
 func newBreak(server *connection) *cobra.Command {
 	breakLock := &cobra.Command{Use: "break NAME", Short: "End a lock's current holds, and hand it to the next waiter",
-		Args: cobra.ExactArgs(1), Example: "  guard break migrate"}
+		Args: oneName(false), Example: "  guard break migrate"}
 	asJSON := breakLock.Flags().Bool("json", false, "print the lock as it was, as JSON")
 	breakLock.RunE = func(cmd *cobra.Command, args []string) error {
 		return server.use(func(client *guard.Client) error {
-			state, err := client.Inspect(cmd.Context(), args[0])
+			state, err := client.Inspect(cmd.Context(), unquoted(args[0]))
 			if err == nil && len(state.Holders) > 0 {
-				err = client.Break(cmd.Context(), args[0])
+				err = client.Break(cmd.Context(), unquoted(args[0]))
 			}
 			switch {
 			case err != nil:

@@ -4,10 +4,14 @@ package main
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
 )
 
 func TestListShowAndBreak(t *testing.T) {
@@ -32,4 +36,41 @@ func TestListShowAndBreak(t *testing.T) {
 
 	s.server.Do("set", "guard:{data}", "precious")
 	s.expect(exitConflict, "guard break data")
+}
+
+func (s *shell) listed(words string) (names []string) {
+	var locks []lockJSON
+	require.NoError(s, json.Unmarshal([]byte(s.expect(0, "guard ls --json "+words)), &locks))
+	for _, lock := range locks {
+		names = append(names, lock.Name)
+	}
+	return names
+}
+
+func TestEveryNameInJSONIsDistinctAndUsable(t *testing.T) {
+	s := newShell(t)
+	client := guard.NewClient(s.server.Admin)
+	defer client.Close()
+	names := []string{"a\xff", "a\xfe", "a\ufffd", `a\xff`, `"a\xff"`, `"\"a\\xff\""`, `"a"`, "a\x00", "a\nb"}
+	for _, name := range names {
+		require.NoError(t, guard.New(client, name, 0).WithLock(t.Context(), func(int) error { return nil }, guard.MinHold(time.Hour)))
+	}
+	listed := s.listed("")
+	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(listed))), len(names))
+	assert.Subset(t, listed, []string{`"a"`, "a\nb", `a\xff`})
+	for _, name := range listed {
+		s.expect(exitBusy, "guard run --no-wait '"+name+"' -- true")
+		assert.Contains(t, s.expect(0, "guard break '"+name+"'"), "broken")
+	}
+	assert.Empty(t, s.listed(""))
+}
+
+func TestListTakesAPattern(t *testing.T) {
+	s := newShell(t)
+	s.expect(0, "for name in job/a/1 job/b mail 'x[1]'; do guard run $name --min-hold 1h -- true; done")
+	for pattern, want := range map[string][]string{
+		"job*": {"job/a/1", "job/b"}, "job?[!a]": {"job/b"}, "mail": {"mail"}, "x[1]": {"x[1]"}, "job": nil,
+	} {
+		assert.Equal(t, want, s.listed("'"+pattern+"'"), pattern)
+	}
 }

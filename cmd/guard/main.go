@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
@@ -18,9 +19,12 @@ const (
 	exitUsage       = 64
 	exitConflict    = 65
 	exitUnreachable = 69
+	exitUnconfirmed = 74
 	exitBusy        = 75
 	exitLost        = 76
 	exitDenied      = 77
+
+	exitTimedOut = 124 // as with timeout(1)
 )
 
 const about = `guard runs a command under a lock in Redis, and inspects such locks.
@@ -31,8 +35,9 @@ Redis URLs:
   redis+cluster://host:6379?addr=host2:6379              Cluster
 
 Exit status: the command's own, 128+n after signal n, or
-  64 bad usage            69 Redis unreachable   76 lock lost   126 cannot execute
-  65 name in conflict     75 lock busy           77 denied      127 not found`
+  64 bad usage           74 --min-hold unconfirmed   77 denied           126 cannot execute
+  65 name in conflict    75 lock busy                124 --max-hold up   127 not found
+  69 Redis unreachable   76 lock lost`
 
 // exitError ends the program with a status, and a message if err is not nil.
 type exitError struct {
@@ -46,9 +51,14 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprint(e.err) }
 
 func main() {
+	serveIfHelper()
 	logging.Disable() // its failures reach us as errors
-	err := newRoot().Execute()
-	status := report(err)
+	root := newRoot()
+	failed, err := root.ExecuteC()
+	if err != nil && failed == root { // as when flock was simply replaced by guard
+		err = fmt.Errorf("%w\nto run a command under a lock: guard run NAME -- COMMAND", err)
+	}
+	status := conclude(err)
 	if exit, ok := as[exitError](err); ok && exit.interrupted {
 		passOnInterrupt(exit.unseen)
 	}
@@ -57,17 +67,28 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use: "guard", Long: about, SilenceErrors: true, SilenceUsage: true,
+		Use: "guard", Long: about, Version: version(), SilenceErrors: true, SilenceUsage: true,
 		Example: "  guard run migrate -- ./migrate up\n  guard ls\n  guard show migrate",
 	}
+	root.Flags().BoolP("version", "V", false, "print the version")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
 	var server connection
 	server.addFlags(root)
-	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server), newReaper())
+	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server))
 	return root
 }
 
-// report prints err, and returns the exit status for it.
-func report(err error) int {
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// conclude prints err, and returns the exit status for it.
+func conclude(err error) int {
 	status := exitUsage
 	switch exit, decided := as[exitError](err); {
 	case err == nil:

@@ -75,12 +75,13 @@ func toJSON(s guard.State) lockJSON {
 		converted := []entryJSON{}
 		for _, e := range entries {
 			converted = append(converted, entryJSON{
-				e.Owner, e.Host, e.PID, e.Label, e.Count, e.Permits, e.Reading, e.Token, e.Age.Milliseconds(), e.TimeLeft.Milliseconds(),
+				quoted(e.Owner), quoted(e.Host), e.PID, quoted(e.Label),
+				e.Count, e.Permits, e.Reading, e.Token, e.Age.Milliseconds(), e.TimeLeft.Milliseconds(),
 			})
 		}
 		return converted
 	}
-	return lockJSON{s.Name, s.FlightKey, s.Key, s.Kind, s.Limit, convert(s.Holders), convert(s.Waiters)}
+	return lockJSON{quoted(s.Name), quoted(s.FlightKey), quoted(s.Key), s.Kind, s.Limit, convert(s.Holders), convert(s.Waiters)}
 }
 
 // printJSON also escapes the control characters above ASCII, which JSON allows raw.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,8 +31,8 @@ func TestEachFailureHasItsOwnStatus(t *testing.T) {
 	s.expect(0, "guard run job --prefix other: --no-wait -- true")
 	s.expect(127, "guard run job -- no-such-command")
 	s.expect(126, "touch plain; guard run job -- ./plain")
-	for _, words := range []string{"run job", "run job true", "run -- true", "run '' -- true", "run x --ttl 1ms -- true",
-		"run x --limit 0 -- true", "run x --wait -1s -- true", "run x --read --limit 2 -- true", "run x --interop --read -- true", "run x ls -l", "show", "nonsense"} {
+	for _, words := range []string{"run job", "run -- true", "run '' -- true", "run x --ttl 1ms -- true",
+		"run x --limit 0 -- true", "run x --wait -1s -- true", "run x --read --limit 2 -- true", "run x --interop --read -- true", "show", "nonsense"} {
 		s.expect(exitUsage, "guard "+words)
 	}
 
@@ -72,4 +73,24 @@ func TestNestedRunReentersOnlyItsOwnLiveLock(t *testing.T) {
 	s.env = append(s.env, left)
 	s.hold("a", stay)
 	s.expect(exitBusy, "guard run a --no-wait -- true")
+}
+
+func TestPermitsCountAgainstTheLimit(t *testing.T) {
+	s := newShell(t)
+	s.hold("pool --limit 4 --permits 3", stay)
+	s.expect(exitBusy, "guard run pool --limit 4 --permits 2 -n -- true")
+	s.expect(0, "guard run pool --limit 4 -n -- true")
+}
+
+func TestBusyAndALongWaitNameTheHolder(t *testing.T) {
+	s := newShell(t)
+	holder := s.hold("job --label backup", stay)
+	who := fmt.Sprintf("pid %d backup", holder.Process.Pid)
+	assert.Contains(t, s.expect(exitBusy, "guard run job --no-wait -- true"), who)
+	assert.Contains(t, s.expect(exitBusy, "guard run job --read --no-wait -- true"), who)
+
+	waiter := s.start("job", stay)
+	s.await(waiter.output, who)
+	require.NoError(t, holder.Process.Signal(syscall.SIGTERM))
+	s.await(waiter.output, "got job after")
 }

@@ -31,6 +31,7 @@ type shell struct {
 	dir    string
 	env    []string
 	server *redistest.Server
+	before string // what the shell of a background run does first
 }
 
 func newShell(t *testing.T) *shell {
@@ -40,7 +41,7 @@ func newShell(t *testing.T) *shell {
 	require.NoError(t, err)
 	require.NoError(t, os.Symlink(self, filepath.Join(s.dir, "guard")))
 	s.env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "GUARD_") })
-	s.env = append(s.env, "BE_GUARD=1", "GORACE=atexit_sleep_ms=0",
+	s.env = append(s.env, "BE_GUARD=1", "GORACE=atexit_sleep_ms=0", "SHELL=/bin/sh",
 		"PATH="+s.dir+":"+os.Getenv("PATH"), "REDIS_URL=redis://"+s.server.Addr)
 	return s
 }
@@ -75,7 +76,7 @@ func (s *shell) hold(words, script string) running {
 func (s *shell) start(words, script string) running {
 	output, input, err := os.Pipe()
 	require.NoError(s, err)
-	cmd := s.command("exec guard run " + words + " -- sh -c '" + script + "'")
+	cmd := s.command(s.before + "exec guard run " + words + " -- sh -c '" + script + "'")
 	cmd.Stdout, cmd.Stderr = input, input
 	require.NoError(s, cmd.Start())
 	require.NoError(s, input.Close())
@@ -100,3 +101,21 @@ func (r running) finish() (status int, output string) {
 }
 
 const stay = "echo ready; exec sleep 600"
+
+func (s *shell) write(name, text string) {
+	// By another process, or a fork in a parallel test could keep the file open and so unrunnable.
+	cmd := s.command("cat >" + name + "; chmod +x " + name)
+	cmd.Stdin = strings.NewReader(text)
+	require.NoError(s, cmd.Run())
+}
+
+func (s *shell) awaitFile(name string) {
+	redistest.Eventually(s, name+" exists", func() bool {
+		_, err := os.Stat(filepath.Join(s.dir, name))
+		return err == nil
+	})
+}
+
+func (s *shell) awaitWaiter(name string) {
+	redistest.Eventually(s, "a run waits", func() bool { return strings.Contains(s.expect(0, "guard show "+name), "waits") })
+}

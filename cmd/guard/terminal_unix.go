@@ -14,43 +14,46 @@ import (
 // time may read.
 type terminal struct {
 	fd   int // negative if there is none
+	home int // guard's process group
 	lent bool
 }
 
-func openTerminal() *terminal {
+func openTerminal(home int) *terminal {
 	fd, _ := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	return &terminal{fd: fd}
-}
-
-func inForeground(fd int) bool {
-	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-	return err == nil && group == syscall.Getpgrp()
+	return &terminal{fd: fd, home: home}
 }
 
 // lendAtStart reports whether the command should start in the foreground. In a
 // pipeline it gets there only if it asks, since a pager may need the terminal.
 func (t *terminal) lendAtStart() bool {
-	t.lent = inForeground(0) && inForeground(1)
+	t.lent = t.isHome(0) && t.isHome(1)
 	return t.lent
+}
+
+func (t *terminal) isHome(fd int) bool {
+	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	return err == nil && group == t.home
 }
 
 // lend puts a group in the foreground, if guard is there.
 func (t *terminal) lend(group int) bool {
-	lent := inForeground(t.fd) && unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) == nil
+	lent := t.isHome(t.fd) && unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) == nil
 	t.lent = t.lent || lent
 	return lent
 }
 
-func (t *terminal) takeBack() {
-	if t.lent {
-		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, syscall.Getpgrp()) // it may have hung up
+// takeBack leaves the terminal to a shell that took it when guard was stopped or killed.
+func (t *terminal) takeBack(from int) {
+	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	if err == nil && (group == from || t.lent && syscall.Kill(-group, 0) != nil) {
+		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, t.home) // it may have hung up
 	}
 }
 
 // passOnInterrupt makes Ctrl-C stop a script that called guard. A shell goes on
 // unless it got the signal itself, and its child died of it.
 func passOnInterrupt(toOwnGroup bool) {
-	if openTerminal().fd < 0 {
+	if openTerminal(syscall.Getpgrp()).fd < 0 {
 		return
 	}
 	target := syscall.Getpid()

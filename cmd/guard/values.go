@@ -11,7 +11,7 @@ import (
 // duration is a flag that takes what Go does, and also seconds and days as sleep(1) does.
 type duration time.Duration
 
-var secondsOrDays = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(d?)$`)
+var secondsOrDays = regexp.MustCompile(`^(-?\d+\.?\d*|-?\.\d+)(d?)$`)
 
 func (d *duration) Set(text string) error {
 	text = strings.TrimSpace(text)

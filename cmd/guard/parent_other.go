@@ -1,7 +1,0 @@
-//go:build unix && !linux
-
-package main
-
-import "syscall"
-
-func adoptDescendants(*syscall.SysProcAttr) {}
