@@ -20,19 +20,17 @@ import (
 	"github.com/guard/guard"
 )
 
-const scope = "github.com/guard/guard/otelguard"
-
 // An Option adjusts the observer.
 type Option func(*observer)
 
 // TracerProvider replaces the global provider.
 func TracerProvider(p trace.TracerProvider) Option {
-	return func(o *observer) { o.tracer = p.Tracer(scope) }
+	return func(o *observer) { o.tracer = p.Tracer(scope, trace.WithInstrumentationVersion(version())) }
 }
 
 // MeterProvider replaces the global provider.
 func MeterProvider(p metric.MeterProvider) Option {
-	return func(o *observer) { o.meter = p.Meter(scope) }
+	return func(o *observer) { o.meter = p.Meter(scope, metric.WithInstrumentationVersion(version())) }
 }
 
 // MetricName adds the attribute guard.name to metrics, as group maps a lock's
@@ -56,8 +54,8 @@ type observer struct {
 // New returns an observer for guard.Observe. An instrument that cannot be made
 // is reported to otel.Handle.
 func New(opts ...Option) guard.Observer {
-	o := &observer{tracer: otel.Tracer(scope), meter: otel.Meter(scope)}
-	for _, opt := range opts {
+	o := &observer{}
+	for _, opt := range append([]Option{TracerProvider(otel.GetTracerProvider()), MeterProvider(otel.GetMeterProvider())}, opts...) {
 		opt(o)
 	}
 	seconds := func(name, description string) metric.Float64Histogram {
@@ -67,10 +65,10 @@ func New(opts ...Option) guard.Observer {
 	o.waits = seconds("guard.wait.duration", "Time spent waiting for a lock")
 	o.holds = seconds("guard.hold.duration", "Time from entry to release")
 	o.flights = seconds("guard.flight.duration", "Time spent in Flight.Do")
-	o.held = handled(o.meter.Int64UpDownCounter("guard.holds", metric.WithDescription("Holds under way")))
-	o.paused = handled(o.meter.Int64UpDownCounter("guard.pauses", metric.WithDescription("Pauses under way")))
-	o.losses = handled(o.meter.Int64Counter("guard.losses", metric.WithDescription("Holds that ended early")))
-	o.renewals = handled(o.meter.Int64Counter("guard.renewal.failures", metric.WithDescription("Renewals that failed")))
+	o.held = handled(o.meter.Int64UpDownCounter("guard.holds", metric.WithDescription("Holds under way"), metric.WithUnit("{hold}")))
+	o.paused = handled(o.meter.Int64UpDownCounter("guard.pauses", metric.WithDescription("Pauses under way"), metric.WithUnit("{pause}")))
+	o.losses = handled(o.meter.Int64Counter("guard.losses", metric.WithDescription("Holds that ended early"), metric.WithUnit("{hold}")))
+	o.renewals = handled(o.meter.Int64Counter("guard.renewal.failures", metric.WithDescription("Renewals that failed"), metric.WithUnit("{renewal}")))
 	return o
 }
 
@@ -89,7 +87,7 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 	if o.group != nil && e.Name != "" {
 		lock = append(lock, name(o.group(e.Name)))
 	}
-	outcome := attribute.String("guard.outcome", outcomeOf(e.Err))
+	outcome, failed := describe(e.Err)
 	with := func(more ...attribute.KeyValue) metric.MeasurementOption {
 		return metric.WithAttributes(append(more, lock...)...)
 	}
@@ -100,10 +98,10 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 
 	switch e.Type {
 	case guard.EventWait:
-		o.waits.Record(ctx, e.Duration.Seconds(), with(outcome))
+		o.waits.Record(ctx, e.Duration.Seconds(), with(outcome...))
 		_, wait := o.tracer.Start(ctx, "guard.wait", trace.WithTimestamp(time.Now().Add(-e.Duration)),
-			trace.WithAttributes(lock[0], name(e.Name), outcome))
-		if e.Err != nil && !errors.Is(e.Err, guard.ErrBusy) { // which is an ordinary answer
+			trace.WithAttributes(lock[0], name(e.Name)), trace.WithAttributes(outcome...))
+		if failed {
 			wait.SetStatus(codes.Error, e.Err.Error())
 		}
 		wait.End()
@@ -119,15 +117,18 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 		hold.SetStatus(codes.Error, e.Err.Error())
 	case guard.EventRelease:
 		o.held.Add(ctx, -1, with())
-		o.holds.Record(ctx, e.Duration.Seconds(), with(outcome))
-		hold.SetAttributes(outcome)
+		o.holds.Record(ctx, e.Duration.Seconds(), with(outcome...))
+		hold.SetAttributes(outcome...)
+		if failed {
+			hold.SetStatus(codes.Error, e.Err.Error())
+		}
 		hold.End()
 	case guard.EventPause:
 		o.paused.Add(ctx, 1, metric.WithAttributes(attribute.String("guard.reason", string(e.Reason))))
 	case guard.EventResume:
 		o.paused.Add(ctx, -1, metric.WithAttributes(attribute.String("guard.reason", string(e.Reason))))
 	case guard.EventFlight:
-		o.flights.Record(ctx, e.Duration.Seconds(), with(outcome, attribute.Bool("guard.shared", e.Shared)))
+		o.flights.Record(ctx, e.Duration.Seconds(), with(append(outcome, attribute.Bool("guard.shared", e.Shared))...))
 	}
 	return ctx
 }
@@ -140,6 +141,20 @@ func name(text string) attribute.KeyValue {
 var outcomes = map[error]string{
 	guard.ErrBusy: "busy", guard.ErrUnavailable: "unavailable", guard.ErrDenied: "denied", guard.ErrConflict: "conflict",
 	guard.ErrDeadlock: "deadlock", guard.ErrInvalid: "invalid", guard.ErrClosed: "closed", guard.ErrLost: "lost",
+	guard.ErrUnknown: "unknown",
+}
+
+// describe returns guard.outcome and, for a failure, error.type.
+func describe(err error) (attributes []attribute.KeyValue, failed bool) {
+	outcome := outcomeOf(err)
+	attributes = []attribute.KeyValue{attribute.String("guard.outcome", outcome)}
+	switch outcome {
+	case "ok", "busy": // which is an ordinary answer
+		return attributes, false
+	case "error":
+		outcome = "_OTHER" // the conventions' name for a type that the library doesn't know
+	}
+	return append(attributes, attribute.String("error.type", outcome)), true
 }
 
 func outcomeOf(err error) string {

@@ -52,6 +52,7 @@ func TestHoldIsTheParentOfTheWorkAndRecordsItsLoss(t *testing.T) {
 		assert.Equal(t, request.SpanContext(), hold.Parent)
 		assert.Equal(t, hold.SpanContext, work.Parent)
 		assert.Contains(t, hold.Attributes, attribute.String("guard.name", "stock:42"))
+		assert.Contains(t, hold.Attributes, attribute.String("error.type", "lost"))
 		assert.Equal(t, codes.Error, hold.Status.Code)
 		assert.NotEmpty(t, hold.Events, "failed renewals")
 	})
@@ -101,7 +102,7 @@ func TestMetricsHaveNoLockNamesUnlessAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		assert.ElementsMatch(t, []string{
 			"wait.duration kind=mutex,outcome=ok 1", "wait.duration kind=mutex,outcome=busy 1", "wait.duration kind=flight,outcome=ok 1",
-			"hold.duration kind=mutex,outcome=lost 1", "hold.duration kind=flight,outcome=ok 1",
+			"hold.duration error.type=lost,kind=mutex,outcome=lost 1", "hold.duration kind=flight,outcome=ok 1",
 			"holds kind=mutex 0", "holds kind=flight 0", "losses kind=mutex 1",
 			"pauses reason=restart 1", "flight.duration kind=flight,outcome=ok,shared=false 1",
 		}, measure(t))
