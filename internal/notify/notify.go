@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -82,8 +83,12 @@ func (l *Listener) wanted() bool {
 // Reconnect drops the connection, for when it may lead to a former master.
 func (l *Listener) Reconnect() { wake.Signal(l.reset) }
 
+// lacking is how servers and proxies say that they don't have a command.
+var lacking = regexp.MustCompile(`(?i)(unknown|unsupported) command|not (allowed|available|supported)`)
+
 // Run listens until ctx ends or the Redis client is closed.
 func (l *Listener) Run(ctx context.Context) {
+	defer wake.Signal(l.changed) // it may have taken a signal meant for the next Run
 	retry := backoff.NewExponentialBackOff(backoff.WithInitialInterval(timing.FirstRedial),
 		backoff.WithMaxInterval(timing.Redial*2/3), backoff.WithMaxElapsedTime(0))
 	for {
@@ -106,7 +111,7 @@ func (l *Listener) Run(ctx context.Context) {
 			return
 		case redis.IsAuthError(err):
 			pause = timing.PollEvery
-		case redis.IsPermissionError(err), redis.HasErrorPrefix(err, "unknown command"), redis.HasErrorPrefix(err, "unsupported command"):
+		case redis.IsPermissionError(err), errors.As(err, new(redis.Error)) && lacking.MatchString(err.Error()):
 			l.handler.Refused(err)
 			pause = timing.FullPollEvery
 		}

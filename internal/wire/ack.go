@@ -63,7 +63,7 @@ func (m *master) judge(run *run, a acknowledgement) (verdict error) {
 	switch {
 	case a.list == nil:
 	case !run.infoLists && a.list.Err() == nil:
-		result.List = parseRole(a.list.Val())
+		result.List, _ = parseRole(a.list.Val())
 	case run.describedBy(a.list):
 		result.List = info(text(a.list)).replicas()
 	default:
@@ -99,6 +99,9 @@ func (m *master) probe(run *run, acks int) {
 	m.mu.Lock()
 	key := m.lastKey
 	m.mu.Unlock()
+	if key == "" && !run.keepsRecord() {
+		return // no call has come here, so no key of ours is known to belong here
+	}
 	_ = m.touchAndWait(run, key, acks) // the next poll tries again
 	p := m.pipeline()
 	recording := m.record(p, run)

@@ -62,6 +62,9 @@ func (c *cluster) at(addr string, connect func() *redis.Client) *master {
 			c.sender.runs.Unlock()
 		}
 	}
+	if c.sender.Closed() {
+		c.masters[addr].link.close() // it may have come too late for close
+	}
 	return c.masters[addr]
 }
 

@@ -33,10 +33,10 @@ func (m *master) update(run *run, f func(*trust.Replicas)) {
 func (m *master) mend(run *run, changed bool) {
 	var short bool
 	run.view(func(r *trust.Replicas) {
-		if pause := r.Pause(time.Now()); pause != nil {
-			m.sender.pauses.begin(m, pause)
-		} else {
+		if pause := r.Pause(time.Now()); pause == nil {
 			m.sender.pauses.end(m, trust.ReplicaMissing)
+		} else if !m.idle() {
+			m.sender.pauses.begin(m, pause)
 		}
 		short = r.Short()
 	})

@@ -47,7 +47,7 @@ func (i info) replicas() trust.List {
 			case "port":
 				port = value
 			case "state":
-				replica.Online = value == "online" || value == "stable_sync"
+				replica.Online = online(value)
 			case "offset":
 				replica.Offset = number(value)
 			case "lag":
@@ -105,27 +105,35 @@ type eviction struct {
 func (i info) eviction() eviction {
 	name := i.text("maxmemory_policy")
 	if name == "" { // a service that hides its memory, as ElastiCache Serverless does, may evict
-		return eviction{withTTL: i.text("redis_version") != "" && i.text("used_memory") == ""}
+		return eviction{withTTL: i.text("redis_version") != "" && !strings.Contains(string(i), "\nused_memory")}
 	}
 	limited := i.text("maxmemory") != "0" && name != "noeviction"
 	return eviction{name: name, withTTL: limited && strings.HasPrefix(name, "volatile"), anyKey: limited && !strings.HasPrefix(name, "volatile")}
 }
 
-// parseRole reads ROLE's reply: master, offset, and each replica's host, port and offset.
-func parseRole(reply any) (list trust.List) {
+// parseRole reads ROLE's reply: master, offset, and each replica's host, port and
+// offset. Dragonfly has no offsets, and gives each replica's state instead.
+// Any other shape is not one server's.
+func parseRole(reply any) (list trust.List, understood bool) {
 	parts, _ := reply.([]any)
-	if len(parts) != 3 || parts[0] != "master" {
-		return list
+	if len(parts) == 0 || parts[0] != "master" {
+		return list, len(parts) > 0 && len(parts) <= 5 && (parts[0] == "slave" || parts[0] == "replica")
+	}
+	replicas, isList := parts[len(parts)-1].([]any)
+	if !isList || len(parts) > 3 {
+		return list, false
 	}
 	list.Offset, _ = parts[1].(int64)
-	replicas, _ := parts[2].([]any)
 	for _, replica := range replicas {
 		if words, _ := replica.([]any); len(words) == 3 {
-			list.Add(trust.Replica{Addr: fmt.Sprint(words[0], ":", words[1]), Online: true, Offset: number(fmt.Sprint(words[2]))})
+			last := fmt.Sprint(words[2])
+			list.Add(trust.Replica{Addr: fmt.Sprint(words[0], ":", words[1]), Online: len(parts) == 3 || online(last), Offset: number(last)})
 		}
 	}
-	return list
+	return list, true
 }
+
+func online(state string) bool { return state == "online" || state == "stable_sync" }
 
 // clock converts a server's times to this process's. It errs early, by at most a round trip.
 type clock struct{ local, remote time.Time }

@@ -44,7 +44,8 @@ func newLink(user redis.UniversalClient, ackTimeout time.Duration, onSilence fun
 	l := &link{user: user, userClosed: func() bool { return false }, onSilence: onSilence, pools: map[*pool]bool{}}
 	if client, ok := user.(*redis.Client); ok {
 		l.userClosed = watchClosed(client)
-		l.options = ownOptions(*client.Options(), ackTimeout, l.userClosed)
+		l.options = ownOptions(*client.Options(), ackTimeout)
+		l.options.Dialer = l.whileOpen(l.options.Dialer)
 	}
 	return l
 }
@@ -52,7 +53,7 @@ func newLink(user redis.UniversalClient, ackTimeout time.Duration, onSilence fun
 // Options that the oldest supported go-redis lacks, and that belong to the application's traffic.
 var notForLocks = regexp.MustCompile(`^(ClientSideCache|CommandMetadata|AutoPipeline|Pipeline|OTel|MaxConcurrentDials)`)
 
-func ownOptions(o redis.Options, ackTimeout time.Duration, userClosed func() bool) *redis.Options {
+func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 	fields := reflect.ValueOf(&o).Elem()
 	for i := range fields.NumField() {
 		if name := fields.Type().Field(i).Name; name == "PipelinePoolSize" {
@@ -70,15 +71,24 @@ func ownOptions(o redis.Options, ackTimeout time.Duration, userClosed func() boo
 	}
 	o.ReadTimeout += ackTimeout
 	o.WriteTimeout = max(o.WriteTimeout, o.ReadTimeout)
+	return &o
+}
 
-	dial := o.Dialer
-	o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if userClosed() { // a failover client's dialer would revive its Sentinel watcher
+type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
+
+// whileOpen dials only until the user's client is closed. Before go-redis 9.23,
+// a failover client's dialer would revive its Sentinel watcher after that.
+func (l *link) whileOpen(dial dialer) dialer {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if l.userClosed() {
 			return nil, redis.ErrClosed
 		}
-		return dial(ctx, network, addr)
+		conn, err := dial(ctx, network, addr)
+		if l.throughSentinel() && l.userClosed() {
+			_ = l.user.Close() // again, for a watcher that this dial has revived
+		}
+		return conn, err
 	}
-	return &o
 }
 
 // watchClosed returns a test of whether the client has been closed, for which
@@ -89,8 +99,6 @@ func watchClosed(client *redis.Client) func() bool {
 	clone.Options().Limiter = nil
 	var innermost bypass
 	clone.Conn().AddHook(&innermost)
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
 	return func() bool {
 		return client.PoolStats().TotalConns == 0 && errors.Is(innermost.process(ended, redis.NewCmd(ended, "ping")), redis.ErrClosed)
 	}

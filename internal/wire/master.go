@@ -43,7 +43,7 @@ func newMaster(sender *Sender, rdb redis.UniversalClient) *master {
 		m.addr = m.link.options.Addr
 	}
 	m.ctx, m.retire = context.WithCancel(sender.ctx)
-	m.pollNow = make(chan struct{}, 1)
+	m.pollNow, m.watching = make(chan struct{}, 1), ended
 	m.queue = newBatcher(sender, m.ctx.Done(), m.flush)
 	m.listener = notify.New(m.connect, subscription{m})
 	m.listener.Add(sender.Channel)
@@ -110,6 +110,9 @@ func (m *master) known() *run {
 	if m.identifies() && (!run.master || !run.polledWithin(timing.StaleAfter)) {
 		return nil
 	}
+	if !run.polledWithin(timing.FullPollEvery + timing.StaleAfter) { // its eviction policy may have changed
+		return nil
+	}
 	if run.wantsWord() && (m.poll(run) != nil || m.current.Load() != run) {
 		return nil
 	}
@@ -141,8 +144,12 @@ func (m *master) failed(err error) {
 		return
 	}
 	if !fromRedis(err) || redis.IsLoadingError(err) {
+		run := m.current.Load()
 		m.missed.Store(true)
-		m.repeatUnconfirmed(m.current.Load())
+		m.repeatUnconfirmed(run)
+		if run != nil && run.memoryUnheard.Load() { // it was an outage, not a proxy that hangs up on INFO
+			m.outdated.Store(true)
+		}
 	}
 	if !fromRedis(err) || says(err, "readonly") {
 		m.link.redial(timing.Reroute)

@@ -12,7 +12,7 @@ type PauseEvent struct {
 	*trust.Pause
 	Server string // its address, if known
 	Ended  bool
-	Closed bool // it has ended only for this Client, which is closing
+	Closed bool // it has ended only for this Client, which is closing or has fallen idle
 	Lasted time.Duration
 }
 
@@ -68,7 +68,14 @@ func (ps *pauses) begin(m *master, pause *trust.Pause) {
 func (ps *pauses) end(m *master, reason trust.Reason) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.finish(pauseID{m, reason})
+	ps.finish(pauseID{m, reason}, false)
+}
+
+// leave ends a pause that is no longer watched. The next call finds it again if it lasts.
+func (ps *pauses) leave(m *master, reason trust.Reason) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.finish(pauseID{m, reason}, true)
 }
 
 // close ends every pause, since nobody will see it end.
@@ -77,16 +84,16 @@ func (ps *pauses) close() {
 	defer ps.mu.Unlock()
 	ps.closed = true
 	for id := range ps.open {
-		ps.finish(id)
+		ps.finish(id, true)
 	}
 }
 
-func (ps *pauses) finish(id pauseID) {
+func (ps *pauses) finish(id pauseID, unseen bool) {
 	if p := ps.open[id]; p != nil {
 		if delete(ps.open, id); p.timer != nil {
 			p.timer.Stop()
 		}
-		ps.report(PauseEvent{Pause: p.Pause, Server: id.master.addr, Ended: true, Closed: ps.closed, Lasted: time.Since(p.began)})
+		ps.report(PauseEvent{Pause: p.Pause, Server: id.master.addr, Ended: true, Closed: unseen, Lasted: time.Since(p.began)})
 	}
 }
 

@@ -58,6 +58,15 @@ func (s *survey) remoteTime() (time.Time, bool) {
 	return s.sent, false
 }
 
+// sharded reports that a proxy seems to have answered for several servers at once.
+func (s *survey) sharded() bool {
+	if !succeeded(s.role) {
+		return false
+	}
+	_, understood := parseRole(s.role.Val())
+	return !understood
+}
+
 func (s *survey) clock() clock {
 	remote, _ := s.remoteTime()
 	return clock{local: s.sent, remote: remote}
@@ -68,7 +77,8 @@ func (m *master) survey() (s survey, err error) {
 	s.sent = time.Now()
 	if !m.identifies() {
 		if !m.sender.AllowEviction {
-			s.memory = m.query("info", "memory") // a proxy may even hang up on it
+			// All of it, to tell a hidden section from a server that has none.
+			s.memory = m.query("info") // a proxy may even hang up on it
 		}
 		return s, nil
 	}
@@ -108,7 +118,8 @@ func (m *master) learn() (*run, error) {
 	}
 	m.sender.runs.Lock()
 	run, restartedFrom := m.meet(time.Now(), info(text(s.info)), parseNodes(text(s.clusterMap), s.clock()).self)
-	run.noRole.Store(!succeeded(s.role))
+	run.noRole.Store(!succeeded(s.role) || s.sharded())
+	run.memoryUnheard.Store(s.memory != nil && s.memory.Err() != nil && !refused(s.memory.Err()))
 	run.noRecord.Store(false)
 	run.noReferee.Store(false)
 	changed := m.take(run, &s, restartedFrom)
@@ -131,7 +142,7 @@ func (m *master) learn() (*run, error) {
 		m.missed.Store(true)
 		m.reroute()
 	}
-	m.warnOf(run)
+	m.warnOf(run, &s)
 	m.react(run, &s, run.master && (changed || before != nil && before != run))
 	return run, nil
 }
@@ -189,7 +200,7 @@ func (m *master) take(run *run, s *survey, restartedFrom *run) (changed bool) {
 	}
 	list := info(text(s.info)).replicas()
 	if succeeded(s.role) {
-		list = parseRole(s.role.Val())
+		list, _ = parseRole(s.role.Val())
 	}
 	if m.sender.Replicas != 0 {
 		changed = m.change(run, func(r *trust.Replicas) {

@@ -31,6 +31,7 @@ type run struct {
 
 	confirming, probing atomic.Bool
 	deaf                atomic.Bool // the Sentinels' hellos were refused
+	memoryUnheard       atomic.Bool // the question about eviction got neither answer nor refusal
 
 	// What the server refused at the last full poll.
 	noRole, noRecord, noReferee atomic.Bool

@@ -30,6 +30,13 @@ type watcher struct {
 	word        given
 }
 
+// ended is a context that is over.
+var ended = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
 // keepWatching notes calls, and starts the background work if it is not running.
 func (m *master) keepWatching(calls []Call) {
 	now := time.Now()
@@ -46,7 +53,7 @@ func (m *master) keepWatching(calls []Call) {
 	if len(calls) > 0 {
 		m.lastKey = calls[0].Args[0]
 	}
-	if m.watching == nil || m.watching.Err() != nil {
+	if m.watching.Err() != nil {
 		ctx, stop := context.WithCancel(m.ctx)
 		m.watching, m.sweeping = ctx, false
 		m.subscribed.Store(false)
@@ -61,6 +68,21 @@ func (m *master) whileWatching(f func(context.Context)) {
 	ctx := m.watching
 	m.mu.Unlock()
 	m.sender.spawn(func() { f(ctx) })
+}
+
+func (m *master) idle() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.watching.Err() != nil
+}
+
+// rest leaves nothing open that only the background work would close.
+func (m *master) rest() {
+	m.link.redial(0)
+	if run := m.current.Load(); run != nil {
+		// Under the run's mutex, so that mend cannot begin the pause again.
+		run.view(func(*trust.Replicas) { m.sender.pauses.leave(m, trust.ReplicaMissing) })
+	}
 }
 
 // stopIfIdle also reports whether tickets may be on this master, and when a replica last went.
@@ -83,7 +105,7 @@ func (m *master) doubt() {
 
 // watch keeps what is known fresh, so that locks need no round trip for it.
 func (m *master) watch(ctx context.Context, stop context.CancelFunc) {
-	defer m.link.redial(0)
+	defer m.rest()
 	defer stop()
 	learned, failing := time.Now(), false
 	for pause := timing.PollEvery; ; {
