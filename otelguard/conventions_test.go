@@ -75,3 +75,12 @@ func TestOnlyFailuresHaveAnErrorType(t *testing.T) {
 		}
 	}
 }
+
+func TestDowngradeIsAnEventOfTheHold(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	o := New(TracerProvider(trace.NewTracerProvider(trace.WithSpanProcessor(spans))))
+	ctx := o.Observe(t.Context(), guard.Event{Type: guard.EventEnter})
+	o.Observe(ctx, guard.Event{Type: guard.EventDowngrade})
+	o.Observe(ctx, guard.Event{Type: guard.EventRelease})
+	assert.Equal(t, "guard.downgrade", spans.Ended()[0].Events()[0].Name)
+}

@@ -112,6 +112,8 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 	case guard.EventRenewalFailed:
 		o.renewals.Add(ctx, 1, with())
 		hold.RecordError(e.Err)
+	case guard.EventDowngrade:
+		hold.AddEvent("guard.downgrade")
 	case guard.EventLoss:
 		o.losses.Add(ctx, 1, with())
 		hold.SetStatus(codes.Error, e.Err.Error())
