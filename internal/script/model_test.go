@@ -307,6 +307,19 @@ func (c *comparison) compareHash(t *rapid.T) {
 	}
 }
 
+func (c *comparison) releaseBoth(t *rapid.T, r *script.Request, keep time.Duration) {
+	if keep > 0 {
+		keep += time.Hour / 2 // so that its extra millisecond never decides
+	}
+	var token int64
+	if ticket := c.tickets[r.ID]; ticket != nil {
+		token = ticket.owner.inside()
+	}
+	c.floor = max(c.floor, token)
+	require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(token, keep))))
+	c.compareHash(t)
+}
+
 func (c *comparison) steps() map[string]func(*rapid.T) {
 	acquire := func(t *rapid.T) { c.acquireBoth(t, c.newRequest(t)) }
 	return map[string]func(*rapid.T){
@@ -329,18 +342,10 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 			r := c.recent(t)
 			c.compare(t, r, c.renew(r), c.server.answer(t, r, r.Renew()))
 		},
-		"release": func(t *rapid.T) {
-			r, keep := c.recent(t), max(hours(t, -8, 3), 0)
-			if keep > 0 {
-				keep += time.Hour / 2 // so that its extra millisecond never decides
-			}
-			var token int64
-			if ticket := c.tickets[r.ID]; ticket != nil {
-				token = ticket.owner.inside()
-			}
-			c.floor = max(c.floor, token)
-			require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(token, keep))))
-			c.compareHash(t)
+		"release": func(t *rapid.T) { c.releaseBoth(t, c.recent(t), max(hours(t, -8, 3), 0)) },
+		"release a holder": func(t *rapid.T) {
+			r, _ := c.holder(t)
+			c.releaseBoth(t, r, hours(t, 0, 2))
 		},
 		"downgrade": c.downgradeBoth, "settle": c.settleBoth, "break": c.breakBoth, "contended": c.contendedBoth,
 		"pass time": func(t *rapid.T) {
