@@ -82,6 +82,13 @@ func (e *election) watch(i int, candidate *guard.Election[int]) {
 func (e *election) awaitAgreement() (leader guard.Leader[int]) {
 	e.t.Helper()
 	e.restless.Store(false)
+	defer func() {
+		if e.t.Failed() {
+			e.mu.Lock()
+			defer e.mu.Unlock()
+			e.t.Logf("the newest leader is %v, and the watchers see %v", e.leader, e.seen)
+		}
+	}()
 	redistest.Eventually(e.t, "the watchers agree on a leader", func() bool {
 		e.mu.Lock()
 		defer e.mu.Unlock()
