@@ -27,6 +27,7 @@ var (
 	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock; needs java and mvn")
 	withReplica  = flag.Bool("replica", false, "attach a replica to the server")
 	scale        = flag.Bool("scale", false, "measure how guard scales instead")
+	sweep        = flag.Bool("sweep", false, "measure instead what clearing dead locks costs a cache; takes minutes")
 	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
 )
 
@@ -49,9 +50,12 @@ func main() {
 		redistest.StartReplica(s, server)
 	}
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
-	if *scale {
+	switch {
+	case *scale:
 		measureScale(server)
-	} else {
+	case *sweep:
+		measureSweep(s, server)
+	default:
 		compare(s, server)
 	}
 }
