@@ -90,7 +90,11 @@ func TestEachNodeIsCheckedAgainstItsOwnName(t *testing.T) {
 	down := redistest.NewProxy(t, s.server.Addr)
 	down.Down()
 	run := func(status int, url string) string {
-		return s.expect(status, "SSL_CERT_FILE=ca.pem REDIS_URL='"+url+"' guard run job -- true")
+		wait := "1m" // a handshake with a starved miniredis takes its time
+		if status != 0 {
+			wait = "8s"
+		}
+		return s.expect(status, "SSL_CERT_FILE=ca.pem REDIS_URL='"+url+"' guard run job --wait "+wait+" -- true")
 	}
 
 	run(0, "rediss://"+secure.Addr())
