@@ -97,13 +97,13 @@ func (e *Election[T]) campaign(ctx context.Context, call *engine.Call, lead func
 	channel := e.channel()
 	defer func() { // also on panic and Goexit
 		e.terms.Delete(term)
-		resigned = term.Release() == nil && resigned
+		_ = term.Release() // the term is over either way
 		call.Hint(channel)
 	}()
 	result, failure = term.Run(ctx, func(ctx context.Context) error {
 		e.terms.Store(term, nil)
 		call.Hint(channel)
-		defer func() { resigned = ctx.Err() == nil }()
+		defer func() { resigned = ctx.Err() == nil && term.Stands() }()
 		return lead(ctx)
 	})
 	return result, resigned, failure
@@ -137,7 +137,7 @@ func (e *Election[T]) Watch(ctx context.Context) iter.Seq2[Leader[T], error] {
 func (e *Election[T]) channel() string { return e.lock.client.channel("leader", e.lock.key) }
 
 func readLeader(ctx context.Context, call *engine.Call, _ engine.Sample) (leader engine.Sample, err error) {
-	snapshot, err := call.Inspect(ctx)
+	snapshot, err := call.Inspect(ctx, true)
 	switch {
 	case err != nil || len(snapshot.Members) == 0:
 	case snapshot.Kind != script.Mutex:

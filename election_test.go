@@ -155,3 +155,22 @@ func TestCampaignEndsAtOnceOnWhatCannotPass(t *testing.T) {
 		require.ErrorIs(e, run("", fail), guard.ErrConflict)
 	})
 }
+
+func TestLeaderThatReentersIsStillKnownAndItsResultCounts(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, fatal := e.process(), errors.New("fatal")
+		election := guard.NewElection[string](p.Client, name)
+		assert.Same(e, fatal, election.Run(e.ctx, "self", func(ctx context.Context) error {
+			require.NoError(e, p.guard().WithLock(ctx, func(int) error {
+				for range 20 {
+					leader, err := election.Leader(ctx)
+					require.NoError(e, err)
+					require.Equal(e, "self", leader.Value)
+				}
+				return nil
+			}))
+			e.admin.Del(e.ctx, key) // which only the release finds out
+			return fatal
+		}))
+	})
+}

@@ -237,3 +237,23 @@ func TestReleaseThatTheSuccessorNeverGotIsRepeated(t *testing.T) {
 	e.admin = replica.Admin
 	e.untilNoKeys()
 }
+
+func TestFormerMasterCannotSayThatNobodyHoldsALock(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	p := e.warm()
+	replica.Do("replicaof", "no", "one")
+	ctx, cancel := context.WithTimeout(e.ctx, 5*time.Second)
+	defer cancel()
+	var group sync.WaitGroup
+	group.Go(func() { assert.ErrorIs(e, p.BreakHolder(ctx, name, 1), guard.ErrUnavailable) })
+	group.Go(func() {
+		_, err := guard.NewElection[string](p.Client, name).Leader(ctx)
+		assert.ErrorIs(e, err, guard.ErrUnavailable)
+	})
+	group.Go(func() {
+		_, _, err := p.flight().Do(ctx, "k", answer)
+		assert.ErrorIs(e, err, guard.ErrUnavailable)
+	})
+	group.Wait()
+}

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -57,8 +58,13 @@ type Entry struct {
 
 // Inspect returns the state of the named lock, and changes nothing. A key that
 // is no lock is [ErrConflict].
-func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
-	_, state, err := c.find(ctx, name)
+func (c *Client) Inspect(ctx context.Context, name string) (state State, err error) {
+	calls, err := c.callsByKey(ctx, name)
+	for _, call := range calls {
+		if state, err = inspect(ctx, call, false); err != nil || state.Kind != "" {
+			break
+		}
+	}
 	return state, err
 }
 
@@ -67,57 +73,62 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 // an operator who knows that they are stuck. A free lock is no error; a key
 // that is not one of this package's locks is [ErrConflict].
 func (c *Client) Break(ctx context.Context, name string) error {
-	call, holders, err := c.findHolders(ctx, name)
-	if len(holders) > 0 {
-		_, err = call.Ask(ctx, script.Break(call.Key, holders[len(holders)-1].Token, false, call.Announce))
-	}
-	return export(err)
+	return c.withHolders(ctx, name, func(call *engine.Call, holders []Entry) error {
+		_, err := call.Ask(ctx, script.Break(call.Key, holders[len(holders)-1].Token, false, call.Announce))
+		return err
+	})
 }
 
 // BreakHolder is [Client.Break] for the one owner that has the given token, with
 // its re-entries and its [MinHold]. It returns nil if that owner has gone, and
-// never ends the hold of a successor. So any process can release a lock for another.
+// never ends the hold of a successor. So any process can release a lock for
+// another, provided that the holder is not a client of the first release.
 func (c *Client) BreakHolder(ctx context.Context, name string, token int64) error {
 	if err := atLeast("the token", token, 1); err != nil {
 		return invalid(name, err)
 	}
-	call, holders, err := c.findHolders(ctx, name)
-	if len(holders) > 0 {
-		err = call.BreakHolder(ctx, token)
-	}
-	return export(err)
+	return c.withHolders(ctx, name, func(call *engine.Call, _ []Entry) error { return call.BreakHolder(ctx, token) })
 }
 
-func (c *Client) findHolders(ctx context.Context, name string) (*engine.Call, []Entry, error) {
-	call, state, err := c.find(ctx, name)
-	if state.Kind == KindForeign {
-		return nil, nil, call.Refuse(ErrConflict, fmt.Errorf("%.200q is another library's lock, or no lock", call.Key))
+// withHolders calls f for each key of the name that is held. A former master's word is not enough.
+func (c *Client) withHolders(ctx context.Context, name string, f func(*engine.Call, []Entry) error) error {
+	calls, err := c.callsByKey(ctx, name)
+	found := false
+	for _, call := range calls {
+		state, err := inspect(ctx, call, true)
+		switch foreign := state.Kind == KindForeign; {
+		case found && (foreign || errors.Is(err, ErrConflict)): // the bare key is somebody else's
+			continue
+		case foreign:
+			err = call.Refuse(ErrConflict, fmt.Errorf("%.200q is another library's lock, or no lock", call.Key))
+		case len(state.Holders) > 0:
+			found, err = true, f(call, state.Holders)
+		}
+		if err != nil {
+			return export(err)
+		}
 	}
-	return call, state.Holders, err
+	return err
 }
 
-// find looks for a name under the prefix and, with Interop, as a bare key.
-func (c *Client) find(ctx context.Context, name string) (*engine.Call, State, error) {
-	call, state, err := c.findAs(ctx, name, shape{})
-	if err == nil && state.Kind == "" && c.interop {
-		return c.findAs(ctx, name, shape{interops: true})
+// callsByKey returns a call for the name under the prefix and, with Interop, one for its bare key.
+func (c *Client) callsByKey(ctx context.Context, name string) (calls []*engine.Call, err error) {
+	for _, s := range []shape{{}, {interops: true}} {
+		l := newLock(c, name, s, 1, nil)
+		call, _, err := l.call(ctx, nil)
+		if err != nil {
+			return nil, err
+		}
+		if !s.interops || c.interop {
+			calls = append(calls, call)
+		}
 	}
-	return call, state, err
+	return calls, nil
 }
 
-func (c *Client) findAs(ctx context.Context, name string, s shape) (*engine.Call, State, error) {
-	l := newLock(c, name, s, 1, nil)
-	call, _, err := l.call(ctx, nil)
-	if err != nil {
-		return nil, State{}, err
-	}
-	state, err := inspect(ctx, call)
-	return call, state, err
-}
-
-func inspect(ctx context.Context, call *engine.Call) (State, error) {
+func inspect(ctx context.Context, call *engine.Call, durable bool) (State, error) {
 	state := State{Name: call.Name, Key: call.Key}
-	snapshot, err := call.Inspect(ctx)
+	snapshot, err := call.Inspect(ctx, durable)
 	if err != nil {
 		return state, export(err)
 	}

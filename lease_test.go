@@ -90,6 +90,14 @@ func TestWhatCannotBeDowngraded(t *testing.T) {
 			return nil
 		}))
 		refused(inner, nil)
+
+		require.NoError(e, p.rw().WithLock(e.ctx, func(int) error {
+			inner = e.taken(p.rwMutex().Lock(e.ctx))
+			return nil
+		}, guard.MinHold(time.Hour)))
+		require.ErrorIs(e, inner.Downgrade(e.ctx), guard.ErrDeadlock)
+		_, err := e.process().rwMutex().TryRLock(e.ctx)
+		require.ErrorIs(e, err, guard.ErrBusy)
 	})
 }
 
@@ -108,6 +116,17 @@ func TestDowngradeThatIsNotConfirmedCanBeRepeated(t *testing.T) {
 		e.taken(p.rwMutex().TryRLock(e.ctx))
 		_, err = e.process().rwMutex().TryLock(e.ctx)
 		require.ErrorIs(e, err, guard.ErrBusy)
+	})
+}
+
+func TestDowngradeEndsWithItsLease(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		lease := e.taken(p.rwMutex().Lock(e.ctx))
+		p.net.Down()
+		ctx, cancel := context.WithTimeout(e.ctx, time.Hour)
+		defer cancel()
+		require.ErrorIs(e, lease.Downgrade(ctx), guard.ErrLost)
 	})
 }
 

@@ -57,7 +57,7 @@ func (c *Client) inspectKey(ctx context.Context, r engine.Request, key string) (
 		name = key
 	}
 	r.Name, r.Key = name, key
-	state, err := inspect(ctx, c.engine.NewCall(r))
+	state, err := inspect(ctx, c.engine.NewCall(r), false)
 	if err != nil && !errors.Is(err, ErrConflict) {
 		return State{}, err
 	}

@@ -272,3 +272,13 @@ func TestPauseOutlastsTheMastersReplicationBacklog(t *testing.T) {
 		e.requireUnavailable(p, "0 of 1 replicas")
 	}
 }
+
+func TestIdleClientLearnsOfAReplicaBeforeItsNextLock(t *testing.T) {
+	e := onRedis(t)
+	idle := e.warm()
+	e.until("the Client hangs up", func() bool { return len(e.admin.PubSubChannels(e.ctx, "*").Val()) == 0 })
+	replica, _ := e.replicate()
+	require.NoError(e, e.once())
+	replica.Do("replicaof", "no", "one")
+	require.ErrorIs(e, idle.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()), guard.ErrUnavailable)
+}

@@ -2,12 +2,16 @@ package guard_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -219,4 +223,34 @@ func TestClusterMasterThatRestartsAdmitsNobody(t *testing.T) {
 		e.requireUnavailable(p, "has restarted")
 		require.ErrorContains(e, p.Health(e.ctx), "has restarted")
 	}
+}
+
+func TestRestartedMasterMayHaveBeenReplacedByItsReplica(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	p := e.warm(guard.RestartGrace(0))
+	replica.Do("replicaof", "no", "one")
+	e.server.Restart()
+	e.requireUnavailable(p, "0 of 1 replicas")
+}
+
+func TestClusterMasterThatRestartsAtANewAddressAdmitsNobody(t *testing.T) {
+	e, cluster, _ := onCluster(t, false)
+	master := cluster.MasterOf(key)
+	var moved atomic.Bool
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Dialer: func(_ context.Context, network, addr string) (net.Conn, error) {
+		if moved.Load() && addr == master.Addr {
+			return nil, errors.New("nothing is there any more")
+		}
+		return net.Dial(network, addr)
+	}})
+	defer func() { require.NoError(e, rdb.Close()) }()
+	p := e.processOn(rdb, guard.TTL(time.Hour))
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+
+	master.Do("config", "set", "cluster-announce-port", redistest.NewProxy(e, master.Addr).Port())
+	master.Do("config", "rewrite")
+	moved.Store(true)
+	master.Restart()
+	e.requireUnavailable(p, "has restarted")
 }

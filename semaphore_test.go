@@ -140,3 +140,28 @@ func TestCallAboveALoweredLimitLetsOthersPass(t *testing.T) {
 		heavy.inside()
 	})
 }
+
+func TestSetLimitReachesAWaitingNamedOwner(t *testing.T) {
+	simulated(t, func(e *env) {
+		others, sem := e.process().semaphore(2), e.process().semaphore(2)
+		first := e.start(others.WithLockContext).inside()
+		e.start(others.WithLockContext).inside()
+		waiter := e.startIn(guard.WithOwner(e.ctx, "named"), sem.WithLockContext).outside()
+		sem.SetLimit(1)
+		waiter.outside()
+		require.NoError(e, first.finish())
+		waiter.outside()
+		sem.SetLimit(2)
+		waiter.inside()
+	})
+}
+
+func TestPausedSemaphoreDoesNotStopAnotherOfItsName(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		paused := p.semaphore(5)
+		paused.SetLimit(0)
+		e.start(paused.WithLockContext).outside()
+		e.start(p.semaphore(5).WithLockContext).inside()
+	})
+}

@@ -76,7 +76,8 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 }
 
 // Watch yields the value now and after stores, and the zero T after Delete,
-// until ctx ends or the loop is left. It may skip values, and never goes back.
+// until ctx ends or the loop is left. It may skip values. It goes back only if
+// Redis does, as after a restart that erases the value.
 //
 // It waits out an outage in silence. It goes on after yielding [ErrConflict], for
 // data that does not decode, or [ErrUnavailable], for a server that has never

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -48,15 +49,19 @@ func (h *Hold) Downgrade(ctx context.Context) error {
 	if err := h.startDowngrade(ctx); err != nil {
 		return err
 	}
-	call := h.engine.NewCall(h.untiring())
-	reply, err := call.Ask(ctx, h.Ticket().Downgrade(h.grant.Token))
-	if failure := (*Error)(nil); errors.As(err, &failure) {
+	a := &asking{op: h.engine.store.Start(h.Ticket().Downgrade(h.grant.Token), h.TTL), under: h}
+	err := h.engine.NewCall(h.untiring()).Wait(ctx, a, a.op.Wake, h.whenLost())
+	var failure *Error
+	switch status := a.op.Status(); {
+	case script.Done(status.Reply):
+	case errors.As(err, &failure):
 		failure.Ran = true
 		return failure
-	}
-	if !script.Done(reply) {
-		h.lose(lease.ErrGone)
-		return h.Lost(lease.ErrGone)
+	case script.StillKept(status.Reply):
+		return &Error{Name: h.Name, Kind: ErrDeadlock, Cause: errOtherHolds, Ran: true}
+	default:
+		h.lose(lease.ErrGone) // unless it has ended already
+		return cmp.Or(h.Lost(h.Loss()), error(&Error{Name: h.Name, Kind: ErrNotHeld, Ran: true}))
 	}
 	if !h.downgraded.Swap(true) {
 		h.observe(Downgraded, nil)

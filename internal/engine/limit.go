@@ -74,8 +74,8 @@ func (q *queued) followLimit() (fits bool, err error) {
 			q.inherit(claim)
 		}
 	}
-	if q.Weight > n && n > 0 {
-		q.waiter.Skip() // lighter callers may pass
+	if q.Weight > n {
+		q.waiter.Skip() // others in the line may fit their limits
 	}
 	return q.Weight <= n, nil
 }

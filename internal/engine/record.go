@@ -55,9 +55,13 @@ func (c *Call) Scan(ctx context.Context, pattern string, yield func(key string) 
 	return nil
 }
 
-// Inspect reads the call's lock.
-func (c *Call) Inspect(ctx context.Context) (snapshot script.Snapshot, err error) {
-	reply, err := c.Ask(ctx, script.Inspect(c.Key))
+// Inspect reads the call's lock, and with durable only as no failover will undo it.
+func (c *Call) Inspect(ctx context.Context, durable bool) (snapshot script.Snapshot, err error) {
+	call := script.Inspect(c.Key)
+	if durable {
+		call.Ack = wire.AckRead
+	}
+	reply, err := c.Ask(ctx, call)
 	if err != nil {
 		return snapshot, err
 	}

@@ -12,6 +12,9 @@ var (
 // Downgrade returns the call that makes the ticket's owner a reader. Done reads its reply.
 func (r *Request) Downgrade(token int64) wire.Call { return r.asHolder(downgrade, token) }
 
+// StillKept reports that Downgrade was refused because MinHold keeps another hold of the owner.
+func StillKept(reply any) bool { return reply == int64(-1) }
+
 // Settle returns the call that says which token the ticket's grant serves in the end.
 func (r *Request) Settle(token int64) wire.Call { return r.asHolder(settle, token) }
 

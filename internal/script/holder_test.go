@@ -31,6 +31,11 @@ func (m *model) downgrade(r *script.Request, token int64) bool {
 	if t == nil || t.kept || t.owner.token != token {
 		return false
 	}
+	for _, other := range m.tickets {
+		if other.owner == t.owner && other.kept {
+			return false
+		}
+	}
 	t.owner.weight = 1
 	m.settle()
 	return true

@@ -120,7 +120,7 @@ func (m *model) acquire(r *script.Request) script.Status {
 		return script.Deadlock
 	case o.grant == 0 && r.Try:
 		return script.Busy
-	case r.Weight > o.weight:
+	case o.grant == 0 && r.Weight >= o.weight:
 		o.weight, o.limit = r.Weight, r.Limit
 	}
 	m.kind, m.tickets[r.ID] = r.Kind, &modelTicket{owner: o, deadline: m.now + r.TTL}

@@ -111,7 +111,8 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 		if !strings.HasPrefix(field, "~t:") || p == nil || left <= 0 {
 			continue
 		}
-		if p.Count++; p.Count == 1 || age > p.Age {
+		// A candidate's re-entry may be just as old.
+		if p.Count++; p.Count == 1 || age > p.Age || age == p.Age && !p.IsCandidate {
 			p.Age = age
 			p.describe(t[4])
 		}
