@@ -105,7 +105,9 @@ func pace() time.Duration {
 func (d deployment) choose(t *testing.T) (chosen []fault) {
 	if *only == "" && !soaking() && d.short != nil {
 		for _, name := range d.short {
-			chosen = append(chosen, d.fault(name))
+			if d.has(name) {
+				chosen = append(chosen, d.fault(name))
+			}
 		}
 		return chosen
 	}
@@ -115,6 +117,10 @@ func (d deployment) choose(t *testing.T) (chosen []fault) {
 		t.Skip("no fault matches -strike")
 	}
 	return chosen
+}
+
+func (d deployment) has(name string) bool {
+	return slices.ContainsFunc(d.faults, func(f fault) bool { return f.name == name })
 }
 
 func (d deployment) fault(name string) fault {

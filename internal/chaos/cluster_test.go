@@ -5,6 +5,7 @@ package chaos
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +20,20 @@ type clusterSet struct {
 }
 
 func cluster(t *testing.T, replicas int) deployment {
-	network := redistest.NewNetwork(t)
+	_, d := deployCluster(t, redistest.NewNetwork(t), replicas)
+	return d
+}
+
+func forgetfulCluster(t *testing.T) deployment {
+	network := networkWithFakeClocks(t)
+	c, d := deployCluster(t, network, 1)
+	d = d.forgetting(t, c, network)
+	// Not emptyPromoted: a Client cannot yet tell whom such a node has replaced, and admits a second holder.
+	d.short = []string{restartedEmpty, memoryFilled, clockForward, clockBack, slowerPromoted}
+	return d
+}
+
+func deployCluster(t *testing.T, network *redistest.Network, replicas int) (*clusterSet, deployment) {
 	c := &clusterSet{network.StartCluster(replicas, *downAfter), t, replicas}
 	logOnFailure(t, c.Nodes, "cluster", "nodes")
 	c.awaitWhole(0)
@@ -31,7 +45,7 @@ func cluster(t *testing.T, replicas int) deployment {
 		1: {plannedFailover, masterKilled, slotsMigrated, replicaSlow, masterFrozen},
 		2: {plannedFailover, laggardPromoted, replicaFrozen, replicaFlapping},
 	}[replicas]
-	return d
+	return c, d
 }
 
 func (c *clusterSet) shardOf(key string) shard { return shardOf(c.MasterOf(key), c.Nodes) }
@@ -50,6 +64,21 @@ func (c *clusterSet) failOver(old shard, random *rand.Rand) {
 	insist(c.t,
 		func() error { return heir.Admin.ClusterFailover(c.t.Context()).Err() },
 		func() bool { return isMaster(heir) && !isMaster(old.master) })
+}
+
+// promoteEmpty replaces a dead master with a replica that has restarted since.
+// A cluster's node cannot be made a replica of nothing in another way.
+func (c *clusterSet) promoteEmpty(old shard) {
+	heir := old.replicas[0]
+	heir.Wipe()
+	heir.Restart()
+	heir.Do("cluster", "failover", "takeover")
+	await(c.t, "the others know of the new master", 0, func() bool {
+		return !slices.ContainsFunc(c.Nodes, func(node *redistest.Server) bool {
+			return node != old.master && strings.Count(node.Admin.ClusterNodes(c.t.Context()).Val(), "master") != 4
+		})
+	})
+	old.master.Restart()
 }
 
 func (c *clusterSet) awaitSuccessor(old shard) {

@@ -35,6 +35,9 @@ var deployments = map[string]struct {
 	"sentinel-2": {withReplicas(2, sentinel), 2},
 	"cluster-1":  {withReplicas(1, cluster), 2},
 	"cluster-2":  {withReplicas(2, cluster), 2},
+
+	"sentinel-forgetful": {forgetfulSentinel, 2},
+	"cluster-forgetful":  {forgetfulCluster, 2},
 }
 
 func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.T) deployment {
@@ -50,13 +53,28 @@ const busy = 100 * time.Millisecond
 
 func single(t *testing.T) deployment {
 	server := redistest.Start(t)
-	// No worker is fresh, since a Client made after a restart cannot know of it.
-	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL, Pause: busy}, roles: longLived(3), faults: []fault{
-		{"restart without persistence", func(*fleet, *rand.Rand) { server.Restart() }},
-		{"connections cut", func(f *fleet, _ *rand.Rand) { f.tell("cut") }},
-		{"worker killed", killWorker},
-	}}
+	if redistest.CanFakeClocks(t) {
+		server.FakeClock()
+		server.Restart()
+	}
+	return deployment{
+		config: config{Addrs: []string{server.Addr}, TTL: shortTTL, Pause: busy},
+		roles:  append(longLived(3), role{Fresh: true}),
+		faults: append(forgetful(t, alone{server: server}, nil),
+			fault{"connections cut", func(f *fleet, _ *rand.Rand) { f.tell("cut") }},
+			fault{"worker killed", killWorker},
+		),
+	}
 }
+
+// alone is the part of a topology that makes sense for a single server.
+type alone struct {
+	topology
+	server *redistest.Server
+}
+
+func (a alone) shardOf(string) shard { return shard{master: a.server} }
+func (a alone) shards() []shard      { return []shard{{master: a.server}} }
 
 func persistent(t *testing.T) deployment {
 	// Without fsync in the way, every write reaches the file before its reply.

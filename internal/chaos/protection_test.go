@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -47,7 +48,7 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 		},
 	}
 	for name, forget := range scenarios {
-		unprotected := config{TTL: time.Minute, NoReplicas: name == "failover", NoGrace: name == "restart"}
+		unprotected := config{TTL: time.Minute, NoReplicas: name == "failover", NoGrace: true} // a stale successor counts as a restart
 		for off, c := range map[bool]config{false: {TTL: longTTL}, true: unprotected} {
 			t.Run(fmt.Sprintf("%s/unprotected=%v", name, off), func(t *testing.T) {
 				parallelUnlessShort(t)
@@ -61,6 +62,25 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestCheckerObjectsToTheFirstReleaseOnAForgetfulServer(t *testing.T) {
+	parallelUnlessShort(t)
+	releasedWorker(t)
+	for name, want := range map[string]string{
+		restartedEmpty: twoHolders, emptyPromoted: twoHolders, memoryFilled: twoHolders, clockForward: twoHolders, clockBack: tokenFell,
+	} {
+		t.Run(name, func(t *testing.T) { // one at a time, to spare the machine
+			d := single(t)
+			if !d.has(name) {
+				t.Skip("skipped without libfaketime")
+			}
+			d.TTL = longTTL // for the holder to outlast a slow restart
+			f := d.start(t, busy, true)
+			d.fault(name).strike(f, rand.New(rand.NewPCG(*seed, 0)))
+			assert.Contains(t, fmt.Sprint(f.violations()), want)
+		})
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -85,7 +86,21 @@ func replicated(network *redistest.Network, servers topology, sentinels []*redis
 	add(replicaSlow, func(s *scene) { s.slowReplica(600 * time.Millisecond) })
 	add(replicaTooSlow, func(s *scene) { s.slowReplica(1500 * time.Millisecond) })
 	add(replicaFlapping, (*scene).flapReplica)
+	d.faults = append(d.faults, lapseFault(memoryFilled, servers, network, (*lapse).fillMemory))
 	return d
+}
+
+// forgetting swaps a replicated deployment's faults for those that erase data or move clocks.
+func (d deployment) forgetting(t *testing.T, servers topology, network *redistest.Network) deployment {
+	d.KeepsData, d.faults, d.short = false, forgetful(t, servers, network), nil
+	d.roles[1].Fresh = false // with the first cut off, two are left to give word
+	return d
+}
+
+func networkWithFakeClocks(t *testing.T) *redistest.Network {
+	network := redistest.NewNetwork(t)
+	network.FakeClocks = redistest.CanFakeClocks(t)
+	return network
 }
 
 // restartAll restarts the replicas, then each master after a failover, then the Sentinels.

@@ -22,7 +22,16 @@ type sentinelSet struct {
 }
 
 func sentinel(t *testing.T, replicas int) deployment {
-	s := &sentinelSet{t: t, network: redistest.NewNetwork(t)}
+	return (&sentinelSet{t: t, network: redistest.NewNetwork(t)}).deploy(replicas)
+}
+
+func forgetfulSentinel(t *testing.T) deployment {
+	s := &sentinelSet{t: t, network: networkWithFakeClocks(t)}
+	return s.deploy(1).forgetting(t, s, s.network)
+}
+
+func (s *sentinelSet) deploy(replicas int) deployment {
+	t := s.t
 	for range 1 + replicas {
 		s.nodes = append(s.nodes, s.network.Start(fmt.Sprintf("min-replicas-to-write %d\n", replicas-1)))
 	}

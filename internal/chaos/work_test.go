@@ -47,7 +47,9 @@ func (w *worker) work() {
 		loop(func(*rand.Rand) { w.load(fastValue) })
 	}
 	if w.Fresh { // new connections are dear, so most locks share one caller
-		visit(fastValue)
+		if w.KeepsData {
+			visit(fastValue)
+		}
 		visit(fastMutex)
 		visit(w.locks()...)
 		return

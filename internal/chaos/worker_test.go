@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -55,6 +56,8 @@ type worker struct {
 	holds  atomic.Int64
 	letGo  chan struct{} // ends the hold that "keep" began
 
+	resting sync.RWMutex // read-locked for the life of each new Client
+
 	mu       sync.Mutex
 	networks map[string]*redistest.Proxy // by address
 }
@@ -87,7 +90,13 @@ func (w *worker) obey(command string) {
 	case "work":
 		w.work()
 	case "hold":
-		go w.use(lock{"mutex", "contested"}, 1, func() <-chan struct{} { return nil })
+		go w.use(lock{"mutex", cmp.Or(argument, "contested")}, 1, func() <-chan struct{} { return nil })
+	case "visit":
+		go w.use(lock{"mutex", argument}, 1, lasting(time.Millisecond))
+	case "rest":
+		w.resting.Lock()
+	case "resume":
+		w.resting.Unlock()
 	case "keep":
 		letGo := make(chan struct{})
 		w.letGo = letGo
@@ -133,11 +142,13 @@ func (w *worker) borrow() (client *guard.Client, giveBack func()) {
 	if !w.Fresh {
 		return w.client, func() {}
 	}
+	w.resting.RLock()
 	rdb := w.connect()
 	client = w.newClient(rdb)
 	return client, func() {
 		client.Close()
 		_ = rdb.Close()
+		w.resting.RUnlock()
 	}
 }
 

@@ -41,6 +41,9 @@ func (f *front) close() {
 func (n *Network) Start(config string) *Server {
 	n.t.Helper()
 	s := n.newServer()
+	if n.FakeClocks {
+		s.FakeClock()
+	}
 	s.boot(fmt.Sprintf("save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"+
 		"replica-announce-ip %[1]s\nreplica-announce-port %[2]d\n"+
 		"cluster-announce-ip %[1]s\ncluster-announce-port %[2]d\ncluster-announce-bus-port %[3]d\n",

@@ -14,6 +14,8 @@ import (
 // traffic to its servers passes relays, which tell hosts apart by their source
 // address, and so can partition them without root.
 type Network struct {
+	FakeClocks bool // for the servers that start from now on, but not for Sentinels
+
 	t       TB
 	subnet  string // random, so that tests which run at once do not meet
 	port    int    // that every server announces

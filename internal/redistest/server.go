@@ -73,6 +73,8 @@ type Server struct {
 	t       TB
 	dir     string
 	args    []string
+	env     []string
+	skew    time.Duration // of a fake clock
 	process *exec.Cmd
 	exited  chan struct{}
 	front   *front // nil outside a Network
@@ -113,7 +115,7 @@ func start(t TB, config string, args []string, pickPort func(TB) int) *Server {
 func (s *Server) launch() (up bool) {
 	s.t.Helper()
 	process := exec.Command(Binary(s.t), append([]string{filepath.Join(s.dir, "redis.conf")}, s.args...)...)
-	process.Dir = s.dir
+	process.Dir, process.Env = s.dir, append(os.Environ(), s.env...)
 	DieWithParent(process)
 	if err := process.Start(); err != nil {
 		s.t.Fatalf("%v", err)
@@ -157,6 +159,12 @@ func (s *Server) Kill() {
 	}
 }
 
+// Wipe kills the process, and deletes the snapshot that replication may have left.
+func (s *Server) Wipe() {
+	s.Kill()
+	_ = os.Remove(filepath.Join(s.dir, "dump.rdb")) // there may be none
+}
+
 // Restart kills the process and starts it again on the same port and files.
 func (s *Server) Restart() {
 	s.t.Helper()
@@ -170,8 +178,21 @@ func (s *Server) Restart() {
 // RestartAsReplica is Restart, with the server following master from its first moment.
 func (s *Server) RestartAsReplica(master *Server) {
 	s.t.Helper()
+	s.restartFollowing(master.Host(), master.Port())
+}
+
+// RestartAsReplicaOfNothing is RestartAsReplica, with a master that never answers.
+func (s *Server) RestartAsReplicaOfNothing() {
+	s.t.Helper()
+	silent := listen(s.t)
+	s.t.Cleanup(func() { _ = silent.Close() })
+	s.restartFollowing("127.0.0.1", port(silent.Addr().String()))
+}
+
+func (s *Server) restartFollowing(host, port string) {
+	s.t.Helper()
 	args := s.args
-	s.args = append(slices.Clone(args), "--replicaof", master.Host(), master.Port())
+	s.args = append(slices.Clone(args), "--replicaof", host, port)
 	s.Restart()
 	s.args = args
 }
