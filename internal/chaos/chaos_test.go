@@ -61,6 +61,9 @@ func TestChaos(t *testing.T) {
 		share := (*minFaults*kind.shares + shares - 1) / shares
 		t.Run(name, func(t *testing.T) {
 			parallelUnlessShort(t)
+			if *only == "" && !soaking() {
+				time.Sleep(kind.after)
+			}
 			d, random := kind.deploy(t), rand.New(rand.NewPCG(*seed, 0))
 			chosen := d.choose(t)
 			f := d.start(t, pace(), *released)

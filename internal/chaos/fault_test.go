@@ -28,16 +28,17 @@ type deployment struct {
 var deployments = map[string]struct {
 	deploy func(*testing.T) deployment
 	shares int
+	after  time.Duration // in the short run, when the quick ones have made room
 }{
-	"single":     {single, 3},
-	"persistent": {persistent, 3},
-	"sentinel-1": {withReplicas(1, sentinel), 2},
-	"sentinel-2": {withReplicas(2, sentinel), 2},
-	"cluster-1":  {withReplicas(1, cluster), 2},
-	"cluster-2":  {withReplicas(2, cluster), 2},
+	"single":     {single, 3, 0},
+	"persistent": {persistent, 3, 0},
+	"sentinel-1": {withReplicas(1, sentinel), 2, 0},
+	"sentinel-2": {withReplicas(2, sentinel), 2, 0},
+	"cluster-1":  {withReplicas(1, cluster), 2, 0},
+	"cluster-2":  {withReplicas(2, cluster), 2, 0},
 
-	"sentinel-forgetful": {forgetfulSentinel, 2},
-	"cluster-forgetful":  {forgetfulCluster, 2},
+	"sentinel-forgetful": {forgetfulSentinel, 2, 40 * time.Second},
+	"cluster-forgetful":  {forgetfulCluster, 2, 40 * time.Second},
 }
 
 func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.T) deployment {

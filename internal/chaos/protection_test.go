@@ -76,7 +76,8 @@ func TestCheckerObjectsToTheFirstReleaseOnAForgetfulServer(t *testing.T) {
 			if !d.has(name) {
 				t.Skip("skipped without libfaketime")
 			}
-			d.TTL = longTTL // for the holder to outlast a slow restart
+			d.TTL = longTTL                     // for the holder to outlast a slow restart
+			d.roles = []role{{}, {Fresh: true}} // a long-lived one would sit out a restart on its grant, and keep the new one out
 			f := d.start(t, busy, true)
 			d.fault(name).strike(f, rand.New(rand.NewPCG(*seed, 0)))
 			assert.Contains(t, fmt.Sprint(f.violations()), want)
