@@ -28,8 +28,7 @@ func forgetfulCluster(t *testing.T) deployment {
 	network := networkWithFakeClocks(t)
 	c, d := deployCluster(t, network, 1)
 	d = d.forgetting(t, c, network)
-	// Not emptyPromoted: a Client cannot yet tell whom such a node has replaced, and admits a second holder.
-	d.short = []string{restartedEmpty, memoryFilled, clockForward, clockBack, slowerPromoted}
+	d.short = []string{restartedEmpty, memoryFilled, clockForward}
 	return d
 }
 

@@ -92,7 +92,7 @@ func replicated(network *redistest.Network, servers topology, sentinels []*redis
 
 // forgetting swaps a replicated deployment's faults for those that erase data or move clocks.
 func (d deployment) forgetting(t *testing.T, servers topology, network *redistest.Network) deployment {
-	d.KeepsData, d.faults, d.short = false, forgetful(t, servers, network), nil
+	d.KeepsData, d.faults = false, forgetful(t, servers, network)
 	d.roles[1].Fresh = false // with the first cut off, two are left to give word
 	return d
 }

@@ -27,7 +27,9 @@ func sentinel(t *testing.T, replicas int) deployment {
 
 func forgetfulSentinel(t *testing.T) deployment {
 	s := &sentinelSet{t: t, network: networkWithFakeClocks(t)}
-	return s.deploy(1).forgetting(t, s, s.network)
+	d := s.deploy(1).forgetting(t, s, s.network)
+	d.short = []string{emptyPromoted, slowerPromoted}
+	return d
 }
 
 func (s *sentinelSet) deploy(replicas int) deployment {
