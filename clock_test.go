@@ -75,3 +75,14 @@ func TestTokensRiseThroughAJumpBack(t *testing.T) {
 		e.untilNoKeys()
 	})
 }
+
+func TestWordOfARestartIsDatedAnewAfterAJumpBack(t *testing.T) {
+	simulatedWithPast(t, func(e *env, server *memredis.Server) {
+		witness := e.warm()
+		e.restart(server, witness)
+		e.untilWordIsGiven()
+		e.step(-time.Minute)
+		time.Sleep(2 * ttl)
+		require.NoError(e, e.process(guard.TTL(ttl)).guard().WithLock(e.ctx, nothing, guard.NoWait()))
+	})
+}

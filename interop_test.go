@@ -58,7 +58,9 @@ func TestInteropWakesAndIsWokenOnRedissonsChannel(t *testing.T) {
 func TestBreakHolderFindsABareKeyBesideAPrefixedOne(t *testing.T) {
 	each(t, func(e *env) {
 		p := e.process(guard.Interop())
-		lease, other := e.lock(p), e.start(p.semaphore(2).WithLockContext).inside()
+		lease := e.lock(p)
+		e.settle() // so that the two tokens differ
+		other := e.start(p.semaphore(2).WithLockContext).inside()
 		require.NoError(e, p.BreakHolder(e.ctx, name, lease.Token()))
 		require.ErrorIs(e, lease.Unlock(), guard.ErrLost)
 		require.NoError(e, other.finish())

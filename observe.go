@@ -34,7 +34,7 @@ const (
 
 	// These two concern a master and no call, so they have no Name or Kind.
 	EventPause  EventType = "pause"  // locks are paused; Err is what a call would get
-	EventResume EventType = "resume" // that pause has ended, or the Client has closed
+	EventResume EventType = "resume" // that pause has ended, or the Client has closed or fallen idle
 )
 
 // Event is one thing that happened to a call.

@@ -254,3 +254,27 @@ func TestClusterMasterThatRestartsAtANewAddressAdmitsNobody(t *testing.T) {
 	master.Restart()
 	e.requireUnavailable(p, "has restarted")
 }
+
+func TestOrdinaryFailoverGivesNoWordOfARestart(t *testing.T) {
+	e := onRedis(t)
+	replica, _ := e.replicate()
+	var target atomic.Pointer[redistest.Server]
+	target.Store(e.server)
+	unacknowledged := e.byName(&target, guard.Replicas(0), guard.TTL(time.Hour))
+	require.NoError(e, unacknowledged.Health(e.ctx))
+	replica.Do("replicaof", "no", "one")
+	e.admin.Publish(e.ctx, "advance", "")
+	time.Sleep(2 * time.Second) // for a poll to see what the replica lacks
+
+	target.Store(replica)
+	e.server.Do("client", "kill", "type", "normal")
+	e.requireUnavailable(unacknowledged, "has restarted")
+	newcomer := e.byName(&target, guard.TTL(time.Hour))
+	require.NoError(e, newcomer.guard().WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
+
+	// A Client may meet the former master second.
+	target.Store(e.server)
+	replica.Do("client", "kill", "type", "normal")
+	require.NoError(e, unacknowledged.Close())
+	require.NoError(e, newcomer.guard().WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
+}

@@ -99,8 +99,8 @@ func TestManyWatchersCostWhatOneDoesAndNothingOnceTheyLeave(t *testing.T) {
 		var group sync.WaitGroup
 		for range 10_000 {
 			group.Go(func() {
-				for n := range p.counter().Watch(ctx) {
-					if n == 1 {
+				for n, err := range p.counter().Watch(ctx) {
+					if err != nil || n == 1 {
 						return
 					}
 				}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -84,7 +86,14 @@ func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption
 	defer func() { _ = rdb.Close() }()
 	client := guard.NewClient(rdb, append(c.options(), opts...)...)
 	defer client.Close()
-	return f(client)
+	err = f(client)
+	if !errors.Is(err, guard.ErrUnavailable) && !errors.Is(err, guard.ErrLost) {
+		// A release that went to a master in mid-failover must reach its successor.
+		ctx, cancel := context.WithTimeout(context.Background(), 4*time.Second)
+		defer cancel()
+		_ = client.Shutdown(ctx) // or else the lock frees within its TTL
+	}
+	return err
 }
 
 func (c *connection) options() []guard.ClientOption {

@@ -77,12 +77,18 @@ func newShow(server *connection) *cobra.Command {
 
 func newBreak(server *connection) *cobra.Command {
 	breakLock := &cobra.Command{Use: "break NAME", Short: "End a lock's current holds, and hand it to the next waiter",
-		Args: oneName(false), Example: "  guard break migrate"}
+		Args: oneName(false), Example: "  guard break migrate\n  guard break deploy --token \"$TOKEN\"   # only that hold, if it is still there"}
+	token := breakLock.Flags().Int64("token", 0, "end only the hold that has this fencing token")
 	asJSON := breakLock.Flags().Bool("json", false, "print the lock as it was, as JSON")
 	breakLock.RunE = func(cmd *cobra.Command, args []string) error {
 		return server.use(func(client *guard.Client) error {
 			state, err := client.Inspect(cmd.Context(), unquoted(args[0]))
-			if err == nil && len(state.Holders) > 0 {
+			switch {
+			case err != nil:
+			case cmd.Flags().Changed("token"):
+				state.Holders = slices.DeleteFunc(state.Holders, func(e guard.Entry) bool { return e.Token != *token })
+				err = client.BreakHolder(cmd.Context(), unquoted(args[0]), *token)
+			case len(state.Holders) > 0:
 				err = client.Break(cmd.Context(), unquoted(args[0]))
 			}
 			switch {
@@ -90,6 +96,8 @@ func newBreak(server *connection) *cobra.Command {
 				return err
 			case *asJSON:
 				return printJSON(toJSON(state))
+			case len(state.Holders) == 0 && *token != 0:
+				fmt.Printf("%s: nobody holds it with token %d\n", printable(state.Name), *token)
 			case len(state.Holders) == 0:
 				fmt.Printf("%s: nobody holds it\n", printable(state.Name))
 			default:
@@ -114,6 +122,9 @@ func printEntries(state guard.State, entries []guard.Entry) {
 		status, token := "holds", strconv.FormatInt(e.Token, 10)
 		if i >= len(state.Holders) {
 			status, token = "waits", ""
+		}
+		if e.Candidate != "" {
+			status += " (as " + printable(e.Candidate) + ")"
 		}
 		if e.Reading {
 			status += " (read)"

@@ -3,8 +3,10 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -73,4 +75,26 @@ func TestListTakesAPattern(t *testing.T) {
 	} {
 		assert.Equal(t, want, s.listed("'"+pattern+"'"), pattern)
 	}
+}
+
+func TestBreakByTokenSparesEveryOtherHolder(t *testing.T) {
+	s := newShell(t)
+	token := strings.TrimSpace(s.expect(0, "guard run deploy --limit 2 --min-hold 1h -- printenv GUARD_TOKEN"))
+	s.hold("deploy --limit 2", stay)
+	assert.Contains(t, s.expect(0, "guard break deploy --token "+token), "broken")
+	assert.Contains(t, s.expect(0, "guard break deploy --token "+token), "nobody holds it with token")
+	assert.Equal(t, 1, strings.Count(s.expect(0, "guard show deploy"), "holds"))
+	s.expect(exitUsage, "guard break deploy --token 0")
+	s.expect(exitUsage, "guard break deploy --token ''")
+}
+
+func TestShowNamesAnElectionsLeader(t *testing.T) {
+	s := newShell(t)
+	client := guard.NewClient(s.server.Admin)
+	defer client.Close()
+	require.NoError(t, guard.NewElection[string](client, "scheduler").Run(t.Context(), "10.0.0.7", func(context.Context) error {
+		assert.Contains(t, s.expect(0, "guard show scheduler"), `holds (as "10.0.0.7")`)
+		assert.Contains(t, s.expect(0, "guard show scheduler --json"), `"candidate": "\"`)
+		return nil
+	}))
 }

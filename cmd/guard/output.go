@@ -62,6 +62,7 @@ type entryJSON struct {
 	Host       string `json:"host"`
 	PID        int    `json:"pid"`
 	Label      string `json:"label"`
+	Candidate  string `json:"candidate,omitempty"`
 	Count      int    `json:"count"`
 	Permits    int    `json:"permits"`
 	Reading    bool   `json:"reading"`
@@ -75,7 +76,7 @@ func toJSON(s guard.State) lockJSON {
 		converted := []entryJSON{}
 		for _, e := range entries {
 			converted = append(converted, entryJSON{
-				quoted(e.Owner), quoted(e.Host), e.PID, quoted(e.Label),
+				quoted(e.Owner), quoted(e.Host), e.PID, quoted(e.Label), quoted(e.Candidate),
 				e.Count, e.Permits, e.Reading, e.Token, e.Age.Milliseconds(), e.TimeLeft.Milliseconds(),
 			})
 		}

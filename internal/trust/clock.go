@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/timing"
@@ -32,11 +33,21 @@ func (m *Memory) SeeClock(c Clock) {
 	}
 	if !m.clock.Remote.IsZero() {
 		if jump := c.Remote.Sub(m.clock.Most(c.Received)); jump > timing.ClockNoise {
-			m.erase(Erasure{m.unwatched(c.Received), jump})
+			m.jumped(Erasure{m.unwatched(c.Received), jump})
 		}
 		m.SeeToken(m.clock.least(c.Sent).UnixMicro())
 	}
 	m.clock, m.heard = c, c.Received
+}
+
+// jumped adds up the jumps that one lease may have met.
+func (m *Memory) jumped(jump Erasure) {
+	m.jumps = append(slices.DeleteFunc(m.jumps, func(old Erasure) bool { return jump.At.Sub(old.At) >= timing.DefaultTTL }), jump)
+	total := Erasure{At: jump.At}
+	for _, recent := range m.jumps {
+		total.By += recent.By
+	}
+	m.erase(total)
 }
 
 // Ceiling returns the highest token that the master can have issued by now

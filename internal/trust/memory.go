@@ -23,7 +23,8 @@ type Memory struct {
 	started, wordDue, wordAsked time.Time
 
 	clock   Clock
-	highest int64 // of the tokens and times seen, in microseconds
+	jumps   []Erasure // the recent ones, each by itself
+	highest int64     // of the tokens and times seen, in microseconds
 }
 
 // Erasure is a moment at which leases may have ended early.

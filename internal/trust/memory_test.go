@@ -133,6 +133,13 @@ func TestClockThatJumpsForward(t *testing.T) {
 	}
 
 	m := known()
+	m.SeeClock(reading(1, 1.5))
+	m.SeeClock(reading(31, 3))
+	assert.Zero(t, pausedUntil(m, 31, entrant))
+	m.SeeClock(reading(60, 4.5))
+	assert.InDelta(t, 90, pausedUntil(m, 60, entrant), 0, "small jumps add up")
+
+	m = known()
 	m.SeeClock(reading(1000, 1.02))
 	assert.Empty(t, m.Erasures(), "drift is no jump")
 

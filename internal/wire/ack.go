@@ -53,7 +53,10 @@ func (m *master) judge(run *run, a acknowledgement) (verdict error) {
 	result := trust.Wait{Asked: a.asked}
 	if a.wait != nil {
 		var err error
-		if result.Acked, err = a.wait.Int(); unknownCommand(err) || refused(err) && !Denied(err) {
+		if result.Acked, err = a.wait.Int(); says(err, "cannot be used with") { // replicas, which it has just become
+			m.outdated.Store(true)
+			return errMasterChanged
+		} else if unknownCommand(err) || refused(err) && !Denied(err) {
 			return fmt.Errorf("%w: it has no WAIT, so its replicas cannot acknowledge a lock; "+
 				"accept the risk of a failover with Replicas(0): %w", ErrUnsuitable, err)
 		} else if err != nil {

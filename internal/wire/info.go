@@ -145,13 +145,14 @@ func (c clock) toMillis(t time.Time) int64 { return c.remote.Add(t.Sub(c.local))
 // nodes is what CLUSTER NODES says of the master that was asked.
 type nodes struct {
 	self     string
+	heirs    []string    // the ids of all its replicas
 	replicas int         // its own, unless flagged as failed
 	pongs    []time.Time // from each master that has slots
 }
 
 // parseNodes reads lines of: id, address, flags, master, ping, pong, epoch, link, slots.
 func parseNodes(text string, c clock) (n nodes) {
-	replicas := map[string]int{}
+	replicas, heirs := map[string]int{}, map[string][]string{}
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
 		if len(words) < 8 {
@@ -162,6 +163,7 @@ func parseNodes(text string, c clock) (n nodes) {
 		if flagged("myself") {
 			n.self, pong = words[0], c.local
 		}
+		heirs[words[3]] = append(heirs[words[3]], words[0])
 		switch {
 		case flagged("master") && len(words) > 8:
 			n.pongs = append(n.pongs, pong)
@@ -169,6 +171,6 @@ func parseNodes(text string, c clock) (n nodes) {
 			replicas[words[3]]++
 		}
 	}
-	n.replicas = replicas[n.self]
+	n.replicas, n.heirs = replicas[n.self], heirs[n.self]
 	return n
 }

@@ -18,5 +18,5 @@ f h:6@2 slave,fail a 0 9000 1 disconnected
 g :0@0 slave,noaddr a 0 9000 1 disconnected
 h h:8@2 slave b 0 9000 2 connected
 `, clock{local: now, remote: time.UnixMilli(10_000)})
-	assert.Equal(t, nodes{self: "a", replicas: 2, pongs: []time.Time{now, now.Add(-3 * time.Second)}}, got)
+	assert.Equal(t, nodes{self: "a", heirs: []string{"d", "e", "f", "g"}, replicas: 2, pongs: []time.Time{now, now.Add(-3 * time.Second)}}, got)
 }

@@ -95,10 +95,13 @@ func (l *link) whileOpen(dial dialer) dialer {
 // go-redis has no method. A command with an ended context gets as far as the
 // pool and no further, and the last hook added is handed the way past all others.
 func watchClosed(client *redis.Client) func() bool {
-	clone := client.WithTimeout(timing.ReadTimeout)
-	clone.Options().Limiter = nil
+	unlimited := client
+	if client.Options().Limiter != nil { // only then, as in go-redis 9.17 a clone races with a first handshake
+		unlimited = client.WithTimeout(timing.ReadTimeout)
+		unlimited.Options().Limiter = nil
+	}
 	var innermost bypass
-	clone.Conn().AddHook(&innermost)
+	unlimited.Conn().AddHook(&innermost)
 	return func() bool {
 		return client.PoolStats().TotalConns == 0 && errors.Is(innermost.process(ended, redis.NewCmd(ended, "ping")), redis.ErrClosed)
 	}
@@ -143,7 +146,9 @@ func (l *link) take(now time.Time, request bool) (p *pool, silent bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p = l.current
-	if silent = p != nil && p.busy > 0 && now.Sub(p.lastMoved) > min(max(timing.Reroute, 3*l.lastTook), timing.OnlyTry); silent || p == nil {
+	// Each pool that is still waiting lengthens this, or a starved process would do nothing but dial.
+	silence := min(max(timing.Reroute*time.Duration(len(l.pools)), 3*l.lastTook), timing.OnlyTry)
+	if silent = p != nil && p.busy > 0 && now.Sub(p.lastMoved) > silence; silent || p == nil {
 		p = &pool{Client: redis.NewClient(l.options), made: now}
 		l.current, l.pools[p] = p, true
 	}

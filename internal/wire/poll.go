@@ -117,14 +117,16 @@ func (m *master) learn() (*run, error) {
 		return nil, err
 	}
 	m.sender.runs.Lock()
-	run, restartedFrom := m.meet(time.Now(), info(text(s.info)), parseNodes(text(s.clusterMap), s.clock()).self)
+	nodes := parseNodes(text(s.clusterMap), s.clock())
+	run, restartedFrom := m.meet(time.Now(), info(text(s.info)), nodes.self)
+	run.heirs = nodes.heirs
 	run.noRole.Store(!succeeded(s.role) || s.sharded())
 	run.memoryUnheard.Store(s.memory != nil && s.memory.Err() != nil && !refused(s.memory.Err()))
 	run.noRecord.Store(false)
 	run.noReferee.Store(false)
 	changed := m.take(run, &s, restartedFrom)
 	before := m.current.Swap(run)
-	if run.memory != nil {
+	if run.memory != nil && !run.replaced {
 		m.lastRun = run
 	}
 	m.sender.runs.Unlock()

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,12 @@ type run struct {
 	idSection, idField string // where INFO has it
 	nodeID             string // on a cluster, which outlasts a restart
 
+	heirs    []string // the ids of its replicas there; guarded by sender.runs
+	formerID string   // the replication id that it took over from
+
 	master          bool
+	replaced        bool // its successor was known before it
+	succeeds        bool // it was a replica of the master known before it
 	following       bool // it is a replica, and in touch with its master
 	infoLists       bool // its INFO covers replication
 	standalone      bool // it says that it is one whole server
@@ -110,12 +116,17 @@ func (m *master) meet(now time.Time, info info, nodeID string) (r, restartedFrom
 	}
 
 	server := info.past(now)
-	if earlier := m.predecessor(r, server); earlier == nil {
+	r.formerID = server.FormerID
+	for _, known := range all.byID {
+		r.replaced = r.replaced || known.formerID != "" && known.formerID == term.replID
+	}
+	if earlier := m.predecessor(r, server); earlier == nil || r.replaced {
 		r.memory = trust.Meet(now, server, m.missed.Load())
 	} else {
 		earlier.recall(func(memory *trust.Memory) {
 			r.memory = memory.Next(now, server, earlier.term.Load().replID, earlier.id == r.id)
 		})
+		r.succeeds = server.Streamed && server.FormerID == earlier.term.Load().replID
 		if server.FormerID == "" || !server.Streamed && earlier.id != r.id {
 			restartedFrom = earlier
 		}
@@ -134,7 +145,8 @@ func (m *master) predecessor(r *run, server trust.Server) (earlier *run) {
 		switch {
 		case server.FormerID != "" && known.term.Load().replID == server.FormerID:
 			return known
-		case r.nodeID != "" && known.nodeID == r.nodeID && (earlier == nil || known.polled.Load().local.After(earlier.polled.Load().local)):
+		case r.nodeID == "" || known.nodeID != r.nodeID && !slices.Contains(known.heirs, r.nodeID):
+		case (earlier == nil || known.polled.Load().local.After(earlier.polled.Load().local)):
 			earlier = known
 		}
 	}

@@ -78,6 +78,7 @@ func (m *master) idle() bool {
 
 // rest leaves nothing open that only the background work would close.
 func (m *master) rest() {
+	m.outdated.Store(true)
 	m.link.redial(0)
 	if run := m.current.Load(); run != nil {
 		// Under the run's mutex, so that mend cannot begin the pause again.

@@ -47,20 +47,23 @@ func (m *master) hearWord(run *run, memory *trust.Memory, s *survey) {
 // giveWord brings the subscriptions in line with what is known of the run.
 func (m *master) giveWord(run *run) {
 	var erasures []trust.Erasure
-	if m.sender.RestartGrace != 0 {
+	// Without acknowledgements any successor lacks something, which is no concern of other Clients.
+	if m.sender.RestartGrace != 0 && (m.sender.Replicas != 0 || !run.succeeds) {
 		run.recall(func(memory *trust.Memory) { erasures = slices.Clone(memory.Erasures()) })
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.word.run == run && slices.Equal(m.word.erasures, erasures) {
+	clock := run.polled.Load()
+	ahead := clock.remote.Sub(m.word.clock.remote) - clock.local.Sub(m.word.clock.local) // the times are on a clock that may step
+	if m.word.run == run && slices.Equal(m.word.erasures, erasures) && ahead.Abs() < timing.WordWait {
 		return
 	}
 	for _, channel := range m.word.channels {
 		m.listener.Remove(channel)
 	}
-	m.word = given{run: run, erasures: erasures}
+	m.word = given{run: run, erasures: erasures, clock: *clock}
 	for _, e := range erasures {
-		channel := fmt.Sprintf("%s%s:%d:%d", m.sender.wordPrefix(), run.id, run.polled.Load().toMillis(e.At), e.By)
+		channel := fmt.Sprintf("%s%s:%d:%d", m.sender.wordPrefix(), run.id, clock.toMillis(e.At), e.By)
 		m.word.channels = append(m.word.channels, channel)
 		m.listener.Add(channel)
 	}
@@ -70,5 +73,6 @@ func (m *master) giveWord(run *run) {
 type given struct {
 	run      *run
 	erasures []trust.Erasure
+	clock    clock
 	channels []string
 }
