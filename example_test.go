@@ -201,3 +201,126 @@ func ExampleClient_WithLocks() {
 	// mutex with 1 holder
 	// <nil>
 }
+
+func ExampleElection() {
+	client, stop := exampleClient()
+	defer stop()
+
+	election := guard.NewElection[string](client, "scheduler")
+	// Every replica calls Run. A real leader would work until its context ends.
+	err := election.Run(context.Background(), "replica-1", func(ctx context.Context) error {
+		leader, err := election.Leader(ctx) // any process can ask
+		fmt.Println(leader.Value, "leads:", election.IsLeader())
+		return err // returning resigns
+	})
+	fmt.Println(err, election.IsLeader())
+	// Output:
+	// replica-1 leads: true
+	// <nil> false
+}
+
+func ExampleValue_Watch() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	limit := guard.NewValue[int](client, "limit")
+	for n, err := range limit.Watch(ctx) {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		fmt.Println("the limit is", n)
+		if n > 0 {
+			break // which ends the watch
+		}
+		// Any process could make this change.
+		if err := limit.WithLock(ctx, func(n *int) error { *n = 10; return nil }); err != nil {
+			log.Print(err)
+			return
+		}
+	}
+	// Output:
+	// the limit is 0
+	// the limit is 10
+}
+
+func ExampleClient_LockAll() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	lease, err := client.LockAll(ctx, []string{"account:7", "account:3"})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	_, err = guard.NewMutex(client, "account:3").TryLock(ctx)
+	fmt.Println("busy:", errors.Is(err, guard.ErrBusy))
+	_, ok := guard.Token(lease.Context(), "account:7")
+	fmt.Println("has a token:", ok)
+	fmt.Println(lease.Unlock()) // frees both
+	// Output:
+	// busy: true
+	// has a token: true
+	// <nil>
+}
+
+func ExampleLease_Downgrade() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	index := guard.NewRWMutex(client, "index")
+	canRead := func() bool {
+		reader, err := index.TryRLock(ctx)
+		return err == nil && reader.Unlock() == nil
+	}
+	lease, err := index.Lock(ctx)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	fmt.Println("others can read:", canRead())
+	fmt.Println(lease.Downgrade(ctx)) // no writer can get in between
+	fmt.Println("others can read:", canRead())
+	fmt.Println(lease.Unlock())
+	// Output:
+	// others can read: false
+	// <nil>
+	// others can read: true
+	// <nil>
+}
+
+func ExampleLease_Contended() {
+	client, stop := exampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	upload := guard.NewMutex(client, "upload:42")
+	lease, err := upload.Lock(ctx)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	var other errgroup.Group // it could be in any process
+	other.Go(func() error {
+		next, err := upload.Lock(ctx)
+		if err != nil {
+			return err
+		}
+		fmt.Println("the next holder is in")
+		return next.Unlock()
+	})
+
+	select {
+	case <-lease.Contended():
+		fmt.Println("somebody is waiting")
+	case <-lease.Context().Done(): // a loss does not close Contended
+	}
+	fmt.Println(lease.Unlock(), other.Wait())
+	// Output:
+	// somebody is waiting
+	// the next holder is in
+	// <nil> <nil>
+}
