@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"regexp"
 	"sync"
 	"sync/atomic"
@@ -27,10 +28,16 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestPageShowsThisCode(t *testing.T) {
 	page, err := os.ReadFile("../../docs/recipes.md")
 	require.NoError(t, err)
-	source, err := os.ReadFile("recipes.go")
+	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
+	var source []byte
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		source = append(source, text...)
+	}
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(page, -1)
-	require.Len(t, blocks, 6)
+	require.Len(t, blocks, 11)
 	for _, block := range blocks {
 		assert.Contains(t, string(source), string(block[1]))
 	}
@@ -43,6 +50,17 @@ func onFleet(t *testing.T, first *guard.Client, f func(*guard.Client) error) {
 		fleet.Go(func() { assert.NoError(t, f(c)) })
 	}
 	fleet.Wait()
+}
+
+func openDB(t *testing.T, schema string) *sql.DB {
+	// In a file, since a cancelled transaction takes its connection with it.
+	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "db")+"?_pragma=busy_timeout(60000)&_pragma=synchronous(off)")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, db.Close()) })
+	db.SetMaxOpenConns(1)
+	_, err = db.Exec(schema)
+	require.NoError(t, err)
+	return db
 }
 
 func TestEncodeAll(t *testing.T) {
@@ -103,38 +121,22 @@ func TestHourly(t *testing.T) {
 	})
 }
 
-func TestCampaign(t *testing.T) {
+func TestHourlyReportsWhatIsNotAnotherReplicasTick(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		first := guardtest.New(t)
-		var leader atomic.Pointer[guard.Client]
-		time.AfterFunc(time.Minute, func() { guardtest.Disconnect(t, leader.Load()) })
-		time.AfterFunc(2*time.Minute, func() { assert.NoError(t, leader.Load().Shutdown(t.Context())) })
-		ctx, stop := context.WithTimeout(t.Context(), 3*time.Minute)
-		defer stop()
+		c := guardtest.New(t)
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.ErrorIs(t, Hourly(ended, c, func(context.Context) error { return nil }), context.Canceled)
 
-		var terms atomic.Int32
-		onFleet(t, first, func(c *guard.Client) error {
-			return Campaign(ctx, c, func(ctx context.Context) error {
-				terms.Add(1)
-				assert.Nil(t, leader.Swap(c))
-				<-ctx.Done()
-				time.Sleep(time.Second) // winding down
-				leader.Store(nil)
-				return nil
-			})
-		})
-		assert.EqualValues(t, 3, terms.Load())
+		err := Hourly(t.Context(), c, func(context.Context) error { guardtest.Down(t, c); return nil })
+		require.ErrorIs(t, err, guard.ErrUnknown)
+		assert.False(t, guard.NotRun(err))
 	})
 }
 
 func TestTransfer(t *testing.T) {
-	db, err := sql.Open("sqlite", ":memory:")
-	require.NoError(t, err)
-	defer func() { require.NoError(t, db.Close()) }()
-	db.SetMaxOpenConns(1)
-	_, err = db.Exec(`CREATE TABLE accounts (id TEXT PRIMARY KEY, balance BIGINT, token BIGINT);
+	db := openDB(t, `CREATE TABLE accounts (id TEXT PRIMARY KEY, balance BIGINT, token BIGINT);
 		INSERT INTO accounts VALUES ('a', 100, 0), ('b', 0, 0)`)
-	require.NoError(t, err)
 	balances := func() (text string) {
 		require.NoError(t, db.QueryRow(`SELECT group_concat(balance, ' ' ORDER BY id) FROM accounts`).Scan(&text))
 		return text
