@@ -49,6 +49,7 @@ func main() {
 	if *withReplica {
 		redistest.StartReplica(s, server)
 	}
+	redistest.Eventually(s, "the server is old enough to be believed at once", func() bool { return number(server, "uptime_in_seconds") > 2 })
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
 	switch {
 	case *scale:

@@ -23,6 +23,8 @@ type workload struct {
 
 var workloads = []workload{
 	{name: "solo", clients: 1, goroutines: 1},
+	{name: "solo, 1 ms", clients: 1, goroutines: 1, delayed: true},
+	{name: "few", clients: 1, goroutines: 4},
 	{name: "spread", clients: 1, goroutines: 64},
 	{name: "hot", clients: 8, goroutines: 1, shared: true, hold: time.Millisecond, pause: 4 * time.Millisecond},
 	{name: "hot, 1 ms", clients: 8, goroutines: 1, shared: true, hold: time.Millisecond, pause: 4 * time.Millisecond, delayed: true},

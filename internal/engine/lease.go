@@ -108,8 +108,8 @@ func (hs Holds) Contended(channel func(key string) string) <-chan struct{} {
 			return Sample{Record: script.Record{Found: script.Done(reply)}}, err
 		}}
 		go func() {
-			for waited := range h.Watch(ctx, topic) {
-				if waited.Found && ctx.Err() == nil {
+			for waited, err := range h.Watch(ctx, topic) {
+				if err == nil && waited.Found && ctx.Err() == nil {
 					announce()
 				}
 			}

@@ -29,7 +29,8 @@ const (
 
 	// HelloLeast and HelloMost bound the gap between two fresh hellos, which a
 	// Sentinel sends every 2 s. Stale ones come late, and then in a burst.
-	HelloLeast, HelloMost = 1500 * time.Millisecond, 3 * time.Second
+	HelloLeast = 1500 * time.Millisecond
+	HelloMost  = 3 * time.Second
 
 	// Veto is how long one Sentinel's word against a master outweighs the rest.
 	Veto = 10 * time.Second
@@ -147,7 +148,8 @@ const (
 
 	// ReleaseFailed and ReleaseHung are the first pauses before a release is
 	// repeated. They double up to ReleaseAgain.
-	ReleaseFailed, ReleaseHung = 10 * time.Millisecond, 200 * time.Millisecond
+	ReleaseFailed = 10 * time.Millisecond
+	ReleaseHung   = 200 * time.Millisecond
 )
 
 // ReleaseAgain is the longest pause before a release is repeated.
@@ -163,7 +165,8 @@ const (
 	OnlyTry = 2 * time.Second
 
 	// FirstRetry and LastRetry bound the default backoff, before a jitter of a tenth.
-	FirstRetry, LastRetry = 25 * time.Millisecond, 900 * time.Millisecond
+	FirstRetry = 25 * time.Millisecond
+	LastRetry  = 900 * time.Millisecond
 
 	// PassGrantFor is how long one grant of a mutex serves the callers in a
 	// Client's line. Other Clients are waiting too.
