@@ -28,7 +28,7 @@ func forgetfulCluster(t *testing.T) deployment {
 	network := networkWithFakeClocks(t)
 	c, d := deployCluster(t, network, 1)
 	d = d.forgetting(t, c, network)
-	d.short = []string{restartedEmpty, memoryFilled, clockForward}
+	d.short = []string{restartedEmpty, emptyPromoted, memoryFilled, clockForward}
 	return d
 }
 
