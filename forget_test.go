@@ -51,10 +51,10 @@ func TestWhoeverComesAfterForgetGetsALaterRun(t *testing.T) {
 				case "with a leader whose reply is lost":
 					leading.net.Trap(redistest.LoseReply, func(request []byte) bool { return strings.Count(string(request), flightKey) == 2 })
 				}
-				local.ending <- returning(2)
-				late.ending <- returning(2)
 				leader.end(returning(1)).requireResult(1, false)
 				remote.requireResult(1, true)
+				local.ending <- returning(2)
+				late.ending <- returning(2)
 				e.wait(late.done)
 				assert.Equal(e, 2, late.value)
 				if where != "with a leader that is cut off" {

@@ -60,7 +60,7 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}
 		data, _, err := coder.encode(&value)
-		return h.Ticket().Store(h.Token(), v.key(), v.channel(), loaded, data), err
+		return h.Ticket().Store(h.Token(), v.key(), v.channel(), loaded, data, h.MayReleaseWithCommit()), err
 	}))
 }
 

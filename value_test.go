@@ -22,7 +22,7 @@ import (
 
 const valueKey = key + ":value"
 
-var isStore = regexp.MustCompile(`\r\nguard:\{job\}\r\n\$\d+\r\nguard:\{job\}:value\r\n`).Match
+var isStore = regexp.MustCompile(`\r\nguard:value:guard:\{job\}\r\n`).Match
 
 func increment(n *int) error {
 	*n++
@@ -121,6 +121,66 @@ func TestValueWithALostReplyIsStoredOnceOrUnknown(t *testing.T) {
 		require.ErrorIs(e, err, guard.ErrUnknown)
 		require.NotErrorIs(e, err, guard.ErrLost)
 		assert.False(e, guard.NotRun(err))
+	})
+}
+
+func TestStoreWhoseReplyIsLostIsKnownAfterOthersHaveStored(t *testing.T) {
+	for _, others := range []int{1, 20} { // the second is more than there are receipts
+		simulated(t, func(e *env) {
+			p := e.warm()
+			require.NoError(e, p.counter().WithLock(e.ctx, increment))
+			held := p.net.Trap(redistest.HoldReply, isStore)
+			done := make(chan error)
+			go func() { done <- p.counter().WithLock(e.ctx, increment) }()
+			e.wait(held.Sprung)
+			for range others {
+				counter := e.process().counter(guard.NoWait())
+				for range 20 {
+					require.NoError(e, counter.WithLock(e.ctx, increment))
+				}
+			}
+			assert.LessOrEqual(e, len(strings.Fields(e.admin.HGet(e.ctx, valueKey, "receipts").Val())), 2*16)
+			p.net.Cut(redistest.All)
+			require.NoError(e, <-done)
+			e.requireCounter(2 + 20*others)
+		})
+	}
+}
+
+func TestStoreThatReleasesEndsTheContextFirstAndIsNoLoss(t *testing.T) {
+	simulated(t, func(e *env) {
+		events := &recorder{}
+		p, done := e.warm(guard.TTL(ttl), guard.Observe(events)), make(chan error)
+		require.NoError(e, p.counter().WithLock(e.ctx, increment))
+		held := p.net.Trap(redistest.HoldReply, isStore)
+		var inside context.Context
+		go func() {
+			done <- p.counter().WithLockContext(e.ctx, func(ctx context.Context, n *int) error {
+				inside = ctx
+				time.Sleep(ttl/3 - 100*time.Millisecond) // so that a renewal finds the ticket gone before the store is repeated
+				return increment(n)
+			})
+		}()
+		e.wait(held.Sprung)
+		require.Zero(e, e.tickets())
+		require.Error(e, inside.Err())
+		require.NoError(e, <-done)
+		held.Release()
+		assert.NotContains(e, strings.Join(events.take(), ","), guard.EventLoss)
+	})
+}
+
+func TestBreakJustBeforeAStoreIsALossAndNotUnknown(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		require.NoError(e, p.counter().WithLock(e.ctx, increment))
+		held, done := p.net.Trap(redistest.HoldRequest, isStore), make(chan error)
+		go func() { done <- p.counter().WithLock(e.ctx, increment) }()
+		e.wait(held.Sprung)
+		require.NoError(e, e.process().Break(e.ctx, name))
+		e.settle()
+		held.Release()
+		require.ErrorIs(e, <-done, guard.ErrLost)
 	})
 }
 

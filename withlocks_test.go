@@ -1,8 +1,10 @@
 package guard_test
 
 import (
+	"bytes"
 	"context"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 func (p *process) locks(names ...string) lockFunc {
@@ -82,5 +85,58 @@ func TestLockLostWhileWaitingForAnotherIsTakenAgain(t *testing.T) {
 		waiter.outside()
 		require.NoError(e, thief.finish())
 		require.NoError(e, waiter.inside().finish())
+	})
+}
+
+func TestWaitForOneLockHoldsNoLaterOne(t *testing.T) {
+	each(t, func(e *env) {
+		blocker := e.lock(e.process())
+		waiter := e.start(e.process().locks("a", name, "y", "z"))
+		e.untilTickets(2)
+		require.NoError(e, e.start(e.process().locks("y", "z")).inside().finish())
+		require.ErrorIs(e, e.start(e.process().locks("a"), guard.NoWait()).finish(), guard.ErrBusy)
+		require.NoError(e, blocker.Unlock())
+		require.NoError(e, waiter.inside().finish())
+		e.untilNoKeys()
+	})
+}
+
+func TestOfCallersWhoCannotWaitTheOneWithTheFirstLockWins(t *testing.T) {
+	simulated(t, func(e *env) {
+		first, second := e.warm(), e.warm()
+		e.start(e.process().locks("a")).inside()
+		var touched atomic.Bool
+		second.net.Watch(func(request []byte) { touched.CompareAndSwap(false, bytes.Contains(request, []byte(key))) })
+		require.ErrorIs(e, e.start(second.locks("a", name), guard.NoWait()).finish(), guard.ErrBusy)
+		assert.False(e, touched.Load(), "the loser could have made the winner fail")
+		e.start(first.locks(name, "y", "z"), guard.NoWait()).inside()
+	})
+}
+
+func TestTryForSeveralLocksOvertakesNobodyOnItsClient(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		held := p.net.Trap(redistest.HoldRequest, isAcquire)
+		first := e.start(p.guard().WithLockContext)
+		e.wait(held.Sprung)
+		second := e.start(p.locks("a", name)).outside()
+		held.Release()
+		require.NoError(e, first.inside().finish())
+		second.inside()
+	})
+}
+
+func TestRequestsGrowInStepWithTheNamesWhenAllAreContended(t *testing.T) {
+	simulated(t, func(e *env) {
+		names, other, p := manyNames(60), e.warm(), e.warm()
+		for i, name := range names {
+			lease, err := guard.NewMutex(other.Client, name).Lock(e.ctx)
+			require.NoError(e, err)
+			time.AfterFunc(time.Duration(i+1)*10*time.Millisecond, func() { assert.NoError(e, lease.Unlock()) })
+		}
+		var acquires atomic.Int64
+		p.net.Watch(func(request []byte) { acquires.Add(int64(bytes.Count(request, []byte(" mutex 1 1 ")))) })
+		e.start(p.locks(names...)).inside()
+		assert.Less(e, acquires.Load(), int64(6*len(names)))
 	})
 }

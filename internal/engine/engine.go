@@ -24,11 +24,12 @@ import (
 	"github.com/guard/guard/internal/wire"
 )
 
-// Store is where locks are kept. Only Scan and Close wait for Redis.
+// Store is where locks are kept. Only Scan, Close and inline requests wait for Redis.
 type Store interface {
 	Open(request script.Request, wake chan<- struct{}) store.Claim
 	Start(call wire.Call, ttl time.Duration) *store.Op
 	Masters() *store.Op
+	Together(send func())
 	Listen(channel string, wake chan<- struct{}) *notify.Interest
 	Answered() bool
 	Scan(ctx context.Context, pattern string, yield func(key string) bool) error

@@ -40,6 +40,8 @@ type Hold struct {
 	loss         error
 	vacated      bool
 	released     bool
+	committing   bool // its ticket may be gone because its own write has released it
+	removed      bool // and it has
 	events       events
 
 	turn *owner.Turn   // made by the first re-entry
@@ -104,7 +106,7 @@ func (h *Hold) lose(cause error) {
 func (h *Hold) markLost(cause error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.released || h.loss != nil {
+	if h.released || h.loss != nil || h.explained(cause) {
 		return false
 	}
 	if h.loss = cause; h.lost != nil {
@@ -142,15 +144,20 @@ func (h *Hold) Stands() bool {
 
 func (h *Hold) lossNow() error {
 	switch {
-	case h.loss != nil || h.released:
+	case h.loss != nil || h.released || h.removed:
 		return h.loss
 	case h.limiter != nil && time.Since(h.entered) >= h.MaxHold:
 		return errMaxHold
 	}
-	if status := h.grant.Claim.Status(); status.State == lease.Ended {
+	if status := h.grant.Claim.Status(); status.State == lease.Ended && !h.explained(status.Err) {
 		return status.Err
 	}
 	return nil
+}
+
+// explained reports whether an end of the ticket is for its commit to judge.
+func (h *Hold) explained(end error) bool {
+	return h.removed || h.committing && errors.Is(end, lease.ErrGone)
 }
 
 // whenLost returns a channel that is closed if the hold is lost.

@@ -20,6 +20,7 @@ type queued struct {
 	*Call
 	waiter *line.Waiter
 	hold   *Hold
+	inline bool
 
 	claim       store.Claim
 	placeholder store.Claim // inherited but unsuitable; keeps the place until claim has one
@@ -36,6 +37,7 @@ type queued struct {
 func (c *Call) queue(ctx context.Context) (*Hold, error) {
 	q := &queued{Call: c, waiter: c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)}
 	defer q.leave()
+	q.inline = hasTime(ctx)
 	err := c.Wait(ctx, q, q.waiter.Wake, nil)
 	return q.hold, err
 }
@@ -106,6 +108,7 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 	q.resting, q.shutOut = false, false
 	request := q.ticketRequest()
 	request.Try, request.Contended = q.MaxWait == 0, q.waiter.Contended
+	request.Inline, q.inline = q.inline, false // a later one may be too close to a deadline
 	request.Impatient = q.MaxWait > 0 || q.BackoffStops
 	request.MayPass = q.PassesGrant && q.waiter.Followed()
 	if q.placeholder != nil {

@@ -9,10 +9,10 @@ import (
 )
 
 // Release ends the hold, and returns why it had ended already, if it had.
-func (h *Hold) Release() (loss error) { return h.end(true).wait() }
+func (h *Hold) Release() (loss error) { return h.end(alone).wait() }
 
 // Abandon is Release without the wait for Redis, for a hold that was not used.
-func (h *Hold) Abandon() { _ = h.end(false).wait() }
+func (h *Hold) Abandon() { _ = h.end(unawaited).wait() }
 
 // endUnless abandons a hold that is not handed on, as when an observer panics.
 func (h *Hold) endUnless(handedOn **Hold) {
@@ -20,6 +20,15 @@ func (h *Hold) endUnless(handedOn **Hold) {
 		h.Abandon()
 	}
 }
+
+// awaiting is how a caller waits for a release.
+type awaiting int
+
+const (
+	unawaited awaiting = iota
+	withOthers
+	alone
+)
 
 // ending is a release that is on its way to Redis.
 type ending struct {
@@ -39,26 +48,44 @@ func (e ending) wait() error {
 	return e.loss
 }
 
-func (h *Hold) end(awaited bool) ending {
+func (h *Hold) end(how awaiting) ending {
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.loss, h.released = h.lossNow(), true
 	if !h.vacated {
-		defer h.engine.calls.Add(-1)
+		defer h.engine.calls.Add(-1) // once the store counts the release
 	}
+	release, passed := h.leave(how)
+	e := ending{hold: h, loss: h.loss}
+	h.mu.Unlock()
+
+	switch {
+	case passed:
+	case release.Removed:
+		h.grant.Claim.Release(release, false)
+	case how != unawaited && e.loss == nil:
+		e.confirmation = h.grant.Claim.Release(release, how == alone)
+	default:
+		h.grant.Claim.Withdraw(h.grant.Token)
+	}
+	return e
+}
+
+// leave ends the hold in this process, and returns what to tell Redis unless
+// the grant was passed to the next caller.
+func (h *Hold) leave(how awaiting) (release lease.Release, passed bool) {
+	h.loss, h.released = h.lossNow(), true
 	if h.engine.config.Observe != nil {
 		h.events.left = time.Now()
 	}
 
-	var keepUntil time.Time
+	release = lease.Release{LastToken: h.grant.Token, Removed: h.removed}
 	var passOn *line.Grant
 	switch {
 	case h.cancel == nil: // never entered
 	case h.loss != nil:
 		h.cancel(ErrLost)
-	case h.MinHold > 0 && awaited:
+	case h.MinHold > 0 && how != unawaited:
 		h.cancel(nil)
-		keepUntil = h.entered.Add(h.MinHold)
+		release.KeepUntil = h.entered.Add(h.MinHold)
 	default:
 		h.cancel(nil)
 		// After a re-entry, the owner in Redis may have other tickets.
@@ -66,15 +93,7 @@ func (h *Hold) end(awaited bool) ending {
 			passOn = &h.grant
 		}
 	}
-	e := ending{hold: h, loss: h.loss}
-	switch {
-	case h.vacate(passOn):
-	case awaited && h.loss == nil:
-		e.confirmation = h.grant.Claim.Release(h.grant.Token, keepUntil)
-	default:
-		h.grant.Claim.Withdraw(h.grant.Token)
-	}
-	return e
+	return release, h.vacate(passOn)
 }
 
 // vacate frees the hold's place in this process, and reports whether the grant

@@ -5,7 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/guard/guard/internal/script"
 )
+
+// maxTries is how many locks are tried at once. All must be answered within one try's time.
+const maxTries = 1024
 
 // Holds is several locks, held together.
 type Holds []*Hold
@@ -30,14 +35,32 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 			holds.abandon()
 		}
 	}()
-	for len(holds) < len(calls) {
-		h, err := calls[len(holds)].Acquire(ctx)
-		if err != nil {
-			return nil, err
+	// Tries behind a refusal are wasted. Limiting those keeps the cost linear.
+	for spare := 2 * len(calls); len(holds) < len(calls); spare++ {
+		rest := calls[len(holds):]
+		// If callers who cannot wait split the locks between them, all would fail.
+		// So the first lock decides which of them goes on.
+		if tries := rest[:min(len(rest), spare, maxTries)]; len(tries) > 1 && (len(holds) > 0 || calls[0].MaxWait != 0) {
+			won, _, err := tryAll(ctx, tries, script.Load{})
+			if holds = append(holds, won...); err != nil {
+				return nil, err
+			}
+			if spare -= len(tries) - len(won); len(won) == len(tries) {
+				rest = nil
+			} else {
+				rest = rest[len(won):]
+			}
+		}
+		if len(rest) > 0 {
+			h, err := rest[0].Acquire(ctx)
+			if err != nil {
+				return nil, err
+			}
+			holds = append(holds, h)
 		}
 		// An earlier lock may have been lost during a wait. Taking it again
 		// while holding a later one would break the order.
-		if holds = append(holds, h); len(holds) == len(calls) && holds[:len(holds)-1].lost() != nil {
+		if len(holds) == len(calls) && holds[:len(holds)-1].lost() != nil {
 			holds.abandon()
 			holds = nil
 		}
@@ -78,15 +101,25 @@ func (hs Holds) lost() *Hold {
 }
 
 // Release ends the holds, and returns the error of the first that had been lost.
-func (hs Holds) Release() error { return hs.end(true) }
-
-func (hs Holds) abandon() { _ = hs.end(false) }
-
-func (hs Holds) end(awaited bool) (failure error) {
-	endings := make([]ending, len(hs))
-	for i, h := range hs {
-		endings[i] = h.end(awaited)
+func (hs Holds) Release() error {
+	if len(hs) == 1 {
+		return hs[0].Lost(hs[0].Release())
 	}
+	return hs.end(withOthers)
+}
+
+func (hs Holds) abandon() { _ = hs.end(unawaited) }
+
+func (hs Holds) end(how awaiting) (failure error) {
+	if len(hs) == 0 {
+		return nil
+	}
+	endings := make([]ending, len(hs))
+	hs[0].engine.store.Together(func() {
+		for i, h := range hs {
+			endings[i] = h.end(how)
+		}
+	})
 	for _, e := range endings {
 		failure = cmp.Or(failure, e.hold.Lost(e.wait()))
 	}

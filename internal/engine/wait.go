@@ -224,6 +224,12 @@ func (w *wait) sleep(ctx context.Context, until time.Time, signal, other <-chan 
 	}
 }
 
+// hasTime reports whether a request may be sent inline without overrunning ctx's deadline.
+func hasTime(ctx context.Context) bool {
+	deadline, limited := ctx.Deadline()
+	return !limited || time.Until(deadline) > timing.Inline
+}
+
 // due reports, once, that a planned time has come.
 func due(at *time.Time, now time.Time) bool {
 	if at.IsZero() || now.Before(*at) {

@@ -37,17 +37,18 @@ func (d delegate) run(ctx context.Context) (Result, error) {
 	}()
 	d.call.OnObstacle = g.report
 
-	first, err := d.read(ctx)
-	for read := first; err == nil && !g.offer(first, read, d.call.Began); {
-		var h *engine.Hold
-		h, err = d.call.AcquireAndRead(ctx, func() (err error) {
-			read, err = d.read(ctx)
-			return err
-		})
-		switch {
-		case h == nil:
-		case g.offer(first, read, d.call.Began):
+	load := script.Load{Key: ResultKey(d.call.Key), Durable: true} // a former master may not know of a Forget
+	first := d.beginReading()
+	h, record, err := d.call.TryAndFetch(ctx, load)
+	first.Record = record
+	for read := first; err == nil; {
+		switch offered := g.offer(first, read, d.call.Began); {
+		case offered && h != nil:
 			h.Abandon()
+			return g.result, nil
+		case offered:
+			return g.result, nil
+		case h == nil:
 		case d.how.Detach:
 			leading = true
 			return d.detach(ctx, h, read)
@@ -55,14 +56,17 @@ func (d delegate) run(ctx context.Context) (Result, error) {
 			leading = true
 			return d.lead(ctx, h, read)
 		}
+		h, err = d.call.AcquireAndRead(ctx, func() (err error) {
+			read = d.beginReading()
+			read.Record, err = d.call.Fetch(ctx, load.Key, load.Durable)
+			return err
+		})
 	}
 	return g.result, err
 }
 
-func (d delegate) read(ctx context.Context) (read reading, err error) {
-	read.arrivals, read.sent = d.group.table.arrivals.Load(), time.Now()
-	read.Record, err = d.call.Fetch(ctx, ResultKey(d.call.Key), true) // a former master may not know of a Forget
-	return read, err
+func (d delegate) beginReading() reading {
+	return reading{arrivals: d.group.table.arrivals.Load(), sent: time.Now()}
 }
 
 // lead runs the job, and delivers its result.

@@ -42,6 +42,7 @@ type (
 	Release struct {
 		LastToken int64
 		KeepUntil time.Time
+		Removed   bool // by another script, which Redis has confirmed
 	}
 
 	// Reply is the outcome of a Request. There is exactly one for each.

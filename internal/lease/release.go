@@ -27,6 +27,9 @@ func (s *step) onRelease(in Release) {
 	if s.answer.Lone && in.KeepUntil.IsZero() && s.now.Sub(s.answered).Microseconds() > in.LastToken-s.answer.Token {
 		in.LastToken = 0 // the Redis clock has passed it, which spares the script a look
 	}
+	if in.Removed && s.acquiring == 0 {
+		s.mayExist = 0
+	}
 	s.state = Releasing
 	s.release = &release{Release: in, tellBy: s.now.Add(timing.ReleaseWait), giveUpAt: s.now.Add(s.ttl)}
 	if in.KeepUntil.After(s.now.Time) { // the caller relies on it, so it waits while the lease lasts

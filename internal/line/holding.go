@@ -95,6 +95,13 @@ func (h *Holding) Join() {
 	h.holds++
 }
 
+// Awaited reports whether a caller on this Client is in line for the lock.
+func (h *Holding) Awaited() bool {
+	h.line.mu.Lock()
+	defer h.line.mu.Unlock()
+	return h.line.head != nil
+}
+
 // Lower sets the weight of a holding, unless it has several holds.
 func (h *Holding) Lower(weight int) (lowered bool) {
 	l := h.line

@@ -32,12 +32,19 @@ type Answer struct {
 	// Due is how soon a ticket in the way may expire. Zero means that expired
 	// ones are still being swept, so asking again at once may succeed.
 	Due time.Duration
+
+	Loaded *Loaded // for a request with a Load
 }
 
 // ParseAnswer reads the reply to r's Acquire or Renew.
 func (r *Request) ParseAnswer(reply any) (Answer, error) {
 	if token, ok := reply.(int64); ok {
 		return Answer{Status: Granted, Token: token, Used: r.Weight, Lone: true}, nil
+	}
+	if parts, _ := reply.([]any); r.Load.Key != "" && len(parts) == 3 {
+		status, _ := parts[0].(string)
+		token, _ := parts[1].(int64)
+		return Answer{Status: Status(status), Token: token, Used: r.Weight, Lone: token != 0, Loaded: &Loaded{parts[2]}}, nil
 	}
 	var (
 		status           string

@@ -15,7 +15,8 @@ var files embed.FS
 // load returns a script with the shared code in place of its include lines.
 // Short paths come before lock.lua, since even defining its functions takes time.
 func load(name string) *wire.Script {
-	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"))
+	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"),
+		"--include record.lua", read("record.lua"))
 	return &wire.Script{Source: includes.Replace(read(name))}
 }
 

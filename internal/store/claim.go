@@ -3,8 +3,6 @@
 package store
 
 import (
-	"time"
-
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
 )
@@ -26,11 +24,10 @@ type Claim interface {
 	// holder the one to be told of its loss.
 	Hold(holder Holder) bool
 
-	// Release ends the claim, or leaves it held until keepUntil if that is ahead.
-	// Later tokens will exceed lastToken. The channel yields lease.ErrGone if the
-	// hold turns out to have ended early, lease.ErrNotKept, or nil. That takes at
-	// most a second, or with keepUntil what is left of the lease.
-	Release(lastToken int64, keepUntil time.Time) <-chan error
+	// Release ends the claim. The channel yields lease.ErrGone if the hold turns
+	// out to have ended early, lease.ErrNotKept, or nil. That takes at most a
+	// second, or with KeepUntil what is left of the lease. inline is that of a wire.Call.
+	Release(how lease.Release, inline bool) <-chan error
 
 	// Withdraw is Release for a caller who will not wait. Later claims wait for
 	// it instead, if it could have them refused.

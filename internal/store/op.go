@@ -40,6 +40,7 @@ func (s *Single) Start(call wire.Call, ttl time.Duration) *Op {
 	call.Done = op.onReply
 	op.send = func() { s.sender.Send(call) }
 	op.Retry()
+	call.Inline = false // a repeat may be too close to a deadline
 	return op
 }
 

@@ -70,7 +70,7 @@ func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 	s.mu.Unlock()
 
 	if !deferred {
-		t.Check()
+		t.send(t.apply(lease.Check{}, nil), r.Inline)
 	}
 	return t
 }
@@ -87,6 +87,9 @@ func (s *Single) forget(t *ticket, cleared bool) {
 		next.Check()
 	}
 }
+
+// Together has the requests that send makes share a round trip.
+func (s *Single) Together(send func()) { s.sender.Together(send) }
 
 // Listen signals wake when another library may have announced a release on channel.
 func (s *Single) Listen(channel string, wake chan<- struct{}) *notify.Interest {

@@ -189,6 +189,11 @@ const (
 	// they get a connection of their own.
 	BatchStall = 10 * time.Millisecond
 
+	// Inline is the longest that a caller waits for a reply on its own goroutine,
+	// where it cannot see its context end. It does so only while replies are Quick.
+	Inline = 100 * time.Millisecond
+	Quick  = 10 * time.Millisecond
+
 	// SlotMapDoubt is how long a cluster's master may be silent before the slot
 	// map is read again. Silence gives no error to act on.
 	SlotMapDoubt = 750 * time.Millisecond

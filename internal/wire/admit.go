@@ -89,6 +89,10 @@ func (m *master) done(run *run, call *Call, reply Reply) {
 	now := time.Now()
 	run.recall(func(memory *trust.Memory) { reply.Ceiling = memory.Ceiling(now) })
 	if reply.Ceiling != 0 && token > reply.Ceiling {
+		if call.Inline {
+			m.doneLater(run, *call, reply)
+			return
+		}
 		// A token is the time of its grant, unless a floor has raised it. The clock will tell.
 		if reply.Barred = m.poll(run); reply.Barred == nil && m.current.Load() != run {
 			reply.Barred = errMasterChanged
@@ -99,4 +103,9 @@ func (m *master) done(run *run, call *Call, reply Reply) {
 		reply.Barred = m.barred(now, run, call.Lease)
 	}
 	call.Done(reply)
+}
+
+func (m *master) doneLater(run *run, call Call, reply Reply) {
+	call.Inline = false
+	m.sender.spawn(func() { m.done(run, &call, reply) })
 }

@@ -28,6 +28,8 @@ type batcher struct {
 	summoned bool // a worker is on its way to the queue
 	flushed  bool // a batch has finished since the watchdog was set
 	watchdog *time.Timer
+	corks    int
+	lastMany time.Time // when more calls were queued than lanes could take
 }
 
 func newBatcher(sender *Sender, stop <-chan struct{}, flush func([]Call)) *batcher {
@@ -37,8 +39,32 @@ func newBatcher(sender *Sender, stop <-chan struct{}, flush func([]Call)) *batch
 func (b *batcher) add(call Call) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.queue = append(b.queue, call)
-	b.summon(steadyWorkers)
+	if b.queue = append(b.queue, call); len(b.queue) == maxLanes+1 {
+		b.lastMany = time.Now()
+	}
+	if b.corks == 0 || len(b.queue) >= maxBatch {
+		b.summon(steadyWorkers)
+	}
+}
+
+// cork lets calls gather, until any cork is pulled.
+func (b *batcher) cork() (pull func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.corks++
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.corks--
+		b.summon(steadyWorkers)
+	}
+}
+
+// crowded reports whether calls have lately come many at a time.
+func (b *batcher) crowded(now time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return now.Sub(b.lastMany) < timing.Quick
 }
 
 // summon sees to it that a worker will come to the queue.

@@ -42,7 +42,11 @@ type Call struct {
 	// what Script would, or 0 if it did nothing. All calls must name the same one.
 	Express *Script
 
-	// Done gets the outcome, once, and never inside Send. It must not block.
+	// Inline says that the sender holds no mutex and has nothing else to do, so
+	// Send may wait for the reply, for up to timing.Inline.
+	Inline bool
+
+	// Done gets the outcome, once, and inside Send only if Inline. It must not block.
 	Done func(Reply)
 
 	asking    bool // follows an ASK redirect

@@ -34,6 +34,7 @@ func newCluster(sender *Sender, rdb *redis.ClusterClient) *cluster {
 }
 
 func (c *cluster) route(calls []Call) {
+	corked := map[*master]bool{} // so that a batch stays one for each master
 	for i, call := range calls {
 		node, err := c.rdb.MasterForKey(c.sender.ctx, call.Args[0])
 		if err != nil {
@@ -41,6 +42,10 @@ func (c *cluster) route(calls []Call) {
 			return
 		}
 		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil || m.link.user != node {
+			if len(calls) > 1 && !corked[m] {
+				corked[m] = true
+				defer m.queue.cork()()
+			}
 			m.send(call)
 		} else { // only a closed cluster client keeps handing out a closed node
 			call.Done(Reply{Err: unsent{redis.ErrClosed}})

@@ -21,6 +21,7 @@ import (
 type link struct {
 	user       redis.UniversalClient
 	options    *redis.Options // nil for a wrapper
+	hasLanes   bool
 	userClosed func() bool
 	onSilence  func()
 
@@ -38,6 +39,22 @@ type pool struct {
 	users     int
 	busy      int       // users that await a reply
 	lastMoved time.Time // when one got it, or the first began to wait
+	lanes     lanes
+}
+
+func (p *pool) enter(now time.Time, request bool) {
+	if p.users++; request {
+		if p.busy++; p.busy == 1 {
+			p.lastMoved = now
+		}
+	}
+}
+
+func (p *pool) close() {
+	for _, lane := range p.lanes.all {
+		_ = lane.client.Close() // a request under way gets the error
+	}
+	_ = p.Close() // likewise
 }
 
 func newLink(user redis.UniversalClient, ackTimeout time.Duration, onSilence func()) *link {
@@ -46,12 +63,17 @@ func newLink(user redis.UniversalClient, ackTimeout time.Duration, onSilence fun
 		l.userClosed = watchClosed(client)
 		l.options = ownOptions(*client.Options(), ackTimeout)
 		l.options.Dialer = l.whileOpen(l.options.Dialer)
+		// go-redis renews streamed credentials only on connections that return to its pool.
+		l.hasLanes = l.options.ReadTimeout != noDeadlines && l.options.StreamingCredentialsProvider == nil
 	}
 	return l
 }
 
 // Options that the oldest supported go-redis lacks, and that belong to the application's traffic.
 var notForLocks = regexp.MustCompile(`^(ClientSideCache|CommandMetadata|AutoPipeline|Pipeline|OTel|MaxConcurrentDials)`)
+
+// noDeadlines is go-redis's timeout for connections that cannot have one, such as SSH tunnels.
+const noDeadlines = -2
 
 func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 	fields := reflect.ValueOf(&o).Elem()
@@ -66,7 +88,11 @@ func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
 	o.MaxRetries, o.DialerRetries = -1, 1 // only the sender of a call can tell what a repeat's reply means
 	o.PoolSize, o.MinIdleConns, o.MaxIdleConns, o.MaxActiveConns, o.PoolFIFO = 256, 0, 4, 0, false
-	if o.ReadTimeout <= 0 {
+	if o.ReadTimeout < 0 || o.WriteTimeout < 0 { // as NewClient leaves noDeadlines
+		o.ReadTimeout, o.WriteTimeout = noDeadlines, noDeadlines
+		return &o
+	}
+	if o.ReadTimeout == 0 {
 		o.ReadTimeout = timing.ReadTimeout
 	}
 	o.ReadTimeout += ackTimeout
@@ -153,19 +179,19 @@ func (l *link) take(now time.Time, request bool) (p *pool, silent bool) {
 		l.current, l.pools[p] = p, true
 	}
 	if l.closed {
-		_ = p.Close() // so that its user gets redis.ErrClosed
+		p.close() // so that its user gets redis.ErrClosed
 	}
-	if p.users++; request {
-		if p.busy++; p.busy == 1 {
-			p.lastMoved = now
-		}
-	}
+	p.enter(now, request)
 	return p, silent
 }
 
 func (l *link) give(p *pool, began time.Time, request bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.leave(p, began, request)
+}
+
+func (l *link) leave(p *pool, began time.Time, request bool) {
 	if p.users--; request {
 		p.busy--
 		p.lastMoved = time.Now()
@@ -177,7 +203,7 @@ func (l *link) give(p *pool, began time.Time, request bool) {
 func (l *link) closeIfSpent(p *pool) {
 	if p != l.current && p.users == 0 {
 		delete(l.pools, p)
-		_ = p.Close() // nothing is in flight
+		p.close()
 	}
 }
 
@@ -197,6 +223,6 @@ func (l *link) close() {
 	defer l.mu.Unlock()
 	l.closed = true
 	for p := range l.pools {
-		_ = p.Close() // they may be hung
+		p.close()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -54,11 +55,13 @@ func (m *master) connect(f func(redis.UniversalClient)) { m.link.use(false, f) }
 
 func (m *master) send(call Call) {
 	if call.Bytes > Small {
-		m.sender.spawn(func() { m.flush([]Call{call}) })
+		m.sendAlone(call)
 	} else {
 		m.queue.add(call)
 	}
 }
+
+func (m *master) sendAlone(call Call) { m.sender.spawn(func() { m.flush([]Call{call}) }) }
 
 func (m *master) pipeline() *pipeline { return &pipeline{ctx: m.sender.ctx, link: m.link} }
 
@@ -103,20 +106,21 @@ func (m *master) abandon(calls []Call, err error) {
 
 // known returns the current run, if what is known of it is fresh enough to act on.
 func (m *master) known() *run {
-	run := m.current.Load()
-	if run == nil || m.outdated.Swap(false) {
+	now, run := time.Now(), m.current.Load()
+	if run == nil || m.outdated.Swap(false) || !m.fresh(now, run) {
 		return nil
 	}
-	if m.identifies() && (!run.master || !run.polledWithin(timing.StaleAfter)) {
-		return nil
-	}
-	if !run.polledWithin(timing.FullPollEvery + timing.StaleAfter) { // its eviction policy may have changed
-		return nil
-	}
-	if run.wantsWord() && (m.poll(run) != nil || m.current.Load() != run) {
+	if run.wantsWord(now) && (m.poll(run) != nil || m.current.Load() != run) {
 		return nil
 	}
 	return run
+}
+
+func (m *master) fresh(now time.Time, run *run) bool {
+	if m.identifies() {
+		return run.master && run.polledWithin(now, timing.StaleAfter)
+	}
+	return run.polledWithin(now, timing.FullPollEvery+timing.StaleAfter) // its eviction policy may change
 }
 
 // explain names the cause of errors that come from the wrong kind of server.

@@ -38,7 +38,7 @@ func (p *pipeline) exec() (err error) {
 		return nil
 	}
 	p.link.use(p.bytes <= Small, func(rdb redis.UniversalClient) {
-		if client, own := rdb.(*redis.Client); own && p.bytes > Small {
+		if client, own := rdb.(*redis.Client); own && p.bytes > Small && client.Options().ReadTimeout > 0 {
 			rdb = client.WithTimeout(client.Options().ReadTimeout + timing.Transfer(p.bytes))
 		}
 		pipe := rdb.Pipeline()

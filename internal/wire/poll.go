@@ -162,7 +162,7 @@ func (m *master) poll(run *run) error {
 	if run.eviction.Load().name != "" {
 		s.memory = p.do("info", "memory")
 	}
-	if run.wantsWord() {
+	if run.wantsWord(s.sent) {
 		m.askForWord(p, &s)
 	}
 	var replicated, short bool

@@ -64,8 +64,8 @@ func (r *run) recall(f func(*trust.Memory)) {
 	}
 }
 
-func (r *run) wantsWord() (wants bool) {
-	r.recall(func(memory *trust.Memory) { wants = memory.WantsWord(time.Now()) })
+func (r *run) wantsWord(now time.Time) (wants bool) {
+	r.recall(func(memory *trust.Memory) { wants = memory.WantsWord(now) })
 	return wants
 }
 
@@ -75,9 +75,9 @@ func (r *run) keepsRecord() bool {
 	return r.term.Load().replID != "" && !r.inCluster && !r.noRecord.Load()
 }
 
-func (r *run) polledWithin(d time.Duration) bool {
+func (r *run) polledWithin(now time.Time, d time.Duration) bool {
 	at := r.polled.Load()
-	return at != nil && time.Since(at.local) < d && time.Since(at.local.Round(0)) < d
+	return at != nil && now.Sub(at.local) < d && now.Sub(at.local.Round(0)) < d
 }
 
 // runs is the servers that have answered, at any address. After a failover,
@@ -134,7 +134,7 @@ func (m *master) meet(now time.Time, info info, nodeID string) (r, restartedFrom
 	if all.byID == nil {
 		all.byID = map[string]*run{}
 	}
-	maps.DeleteFunc(all.byID, func(_ string, old *run) bool { return !old.polledWithin(timing.FormerMaster) })
+	maps.DeleteFunc(all.byID, func(_ string, old *run) bool { return !old.polledWithin(now, timing.FormerMaster) })
 	all.byID[r.id] = r
 	return r, restartedFrom
 }

@@ -98,13 +98,26 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 	return s, nil
 }
 
-// Send queues a call and returns at once.
+// Send queues a call and returns at once, unless the call is Inline.
 func (s *Sender) Send(call Call) {
-	if s.cluster != nil {
+	if call.Inline && s.single != nil && call.Bytes <= Small && s.single.sendInline(&call) {
+		return
+	}
+	if call.Inline = false; s.cluster != nil {
 		s.cluster.unrouted.add(call)
 	} else {
 		s.single.send(call)
 	}
+}
+
+// Together has the calls that send makes share a round trip.
+func (s *Sender) Together(send func()) {
+	if s.cluster != nil {
+		defer s.cluster.unrouted.cork()()
+	} else {
+		defer s.single.queue.cork()()
+	}
+	send()
 }
 
 // Masters calls done with a []string: for each master that may have keys under

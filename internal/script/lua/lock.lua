@@ -261,6 +261,14 @@ local function admit()
   wakeHead() -- whose script carries on from here
 end
 
+-- handOn releases a ticket.
+local function handOn(t)
+  dropDeadline(t)
+  removeTicket(t)
+  sweep()
+  admit()
+end
+
 local function inChunks(command, items)
   for i = 1, #items, 1000 do -- unpack has a limit
     redis.call(command, key, unpack(items, i, math.min(i + 999, #items)))

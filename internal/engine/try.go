@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/script"
+)
+
+// trying is the Attempt to get free locks in one round trip. It never queues,
+// and leaves every refusal and every error to the ordinary way.
+type trying struct {
+	tries  []*queued
+	load   script.Load
+	inline bool
+	wake   chan struct{}
+
+	holds    Holds
+	loaded   *script.Loaded
+	obstacle error
+}
+
+// tryAll returns the holds of the calls before the first that was not granted.
+// It gives back those after it, so that the caller can wait for that one.
+func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, loaded *script.Loaded, err error) {
+	t := &trying{load: load, inline: len(calls) == 1 && hasTime(ctx), wake: make(chan struct{}, 1)}
+	defer func() {
+		if won == nil {
+			t.holds.abandon()
+		}
+	}()
+	err = t.run(ctx, calls)
+	for _, h := range t.holds {
+		h.Observe(ctx, Event{Type: Waited})
+	}
+	if err != nil {
+		calls[len(t.holds)].Observe(ctx, Event{Type: Waited, Err: err})
+	}
+	return t.holds, t.loaded, err
+}
+
+func (t *trying) run(ctx context.Context, calls []*Call) error {
+	e := calls[0].engine
+	if !e.beginWait() {
+		return calls[0].Refuse(ErrClosed, nil)
+	}
+	defer e.endWait(false)
+	defer func() {
+		e.calls.Add(len(t.holds))
+		for _, q := range t.tries {
+			q.leave()
+		}
+	}()
+	for _, c := range calls {
+		if _, _, inside := c.enclosing(ctx); inside {
+			break
+		}
+		q := &queued{Call: c, waiter: e.lines.Join(c.Key, c.Spec, c.Owner.ID, true)}
+		if q.waiter.Contended { // a try could overtake those who came first
+			q.leave()
+			break
+		}
+		t.tries = append(t.tries, q)
+	}
+	if len(t.tries) == 0 {
+		return nil
+	}
+	return calls[0].Wait(ctx, t, t.wake, nil)
+}
+
+func (t *trying) Obstacle() error { return t.obstacle }
+
+func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
+	if rest := t.tries[len(t.holds):]; rest[0].claim == nil {
+		rest[0].engine.store.Together(t.open)
+	} else if retry {
+		for _, q := range rest {
+			if q.claim.Status().State == lease.Asking {
+				q.claim.Check()
+			}
+		}
+	}
+	for _, q := range t.tries[len(t.holds):] {
+		status := q.claim.Status()
+		t.loaded = status.Answer.Loaded
+		switch {
+		case status.State == lease.Granted:
+			grant := line.Grant{Claim: q.claim, Token: status.Answer.Token}
+			if q.claim = nil; !q.enter(&grant) {
+				return Progress{Done: true}, nil
+			}
+			t.holds = append(t.holds, q.hold)
+		case status.Pending:
+			return Progress{}, nil
+		case status.State == lease.Asking && errors.Is(status.Err, lease.ErrNoAnswer):
+			t.obstacle = status.Err
+			return Progress{Refused: true}, nil
+		default:
+			return Progress{Done: true}, nil
+		}
+	}
+	return Progress{Done: true}, nil
+}
+
+func (t *trying) open() {
+	for _, q := range t.tries {
+		request := q.ticketRequest()
+		request.Try, request.Load, request.Inline = true, t.load, t.inline
+		q.claim = q.engine.store.Open(request, t.wake)
+	}
+}
