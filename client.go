@@ -23,6 +23,7 @@ import (
 type Client struct {
 	clientSettings
 	err     error // what is wrong with NewClient's arguments
+	quorum  bool
 	engine  *engine.Engine
 	flights flight.Table
 	warned  sync.Map // messages already logged
@@ -35,13 +36,21 @@ type Client struct {
 // The Client dials a few connections of its own with rdb's options, so rdb's
 // pools and hooks play no part. Closing rdb closes the Client too.
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
+	c := newClient(opts, notNil("the Redis client", !isNil(rdb)))
+	if c.err == nil {
+		c.start(store.New(rdb, c.storeConfig()))
+	}
+	return c
+}
+
+func newClient(opts []ClientOption, err error) *Client {
 	c := &Client{
+		err: err,
 		clientSettings: clientSettings{
 			defaults: settings{ttl: timing.DefaultTTL, maxWait: engine.Forever, permits: 1, codec: codec.JSON{}},
 			policy:   wire.Policy{Prefix: "guard:", Replicas: wire.Auto, AckTimeout: timing.DefaultAckTimeout, RestartGrace: wire.Auto},
 		},
 	}
-	c.err = notNil("the Redis client", !isNil(rdb))
 	for _, opt := range opts {
 		if opt == nil {
 			c.err = errNilOption
@@ -49,13 +58,16 @@ func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 			c.err = opt.applyToClient(&c.clientSettings)
 		}
 	}
-	if c.err != nil {
-		return c
-	}
 	c.policy.TTL, c.policy.Notice = c.defaults.ttl, c.defaults.noticeOrDefault()
-	single, err := store.New(rdb, store.Config{Policy: c.policy, Warn: c.warnOnce, Pause: c.reportPause})
-	c.engine, c.err = engine.New(single, engine.Config{Observe: forEngine(c.observer), Warn: c.warn}), err
 	return c
+}
+
+func (c *Client) storeConfig() store.Config {
+	return store.Config{Policy: c.policy, Warn: c.warnOnce, Pause: c.reportPause}
+}
+
+func (c *Client) start(locks engine.Store, err error) {
+	c.engine, c.err = engine.New(locks, engine.Config{Observe: forEngine(c.observer), Warn: c.warn}), err
 }
 
 // Close ends all waits with [ErrClosed], cancels holders' contexts with that

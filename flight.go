@@ -23,7 +23,7 @@ type FlightError struct {
 
 func (e *FlightError) Error() string { return e.Message }
 
-var flightShape = shape{kind: script.Flight, allowed: lockOptions&^minHoldOption | flightOptions | encodingOption, dismissable: true}
+var flightShape = shape{kind: script.Flight, allowed: lockOptions&^minHoldOption | flightOptions | encodingOption, dismissable: true, oneServer: true}
 
 // NewFlight returns the named Flight.
 func NewFlight[T any](c *Client, name string, opts ...Option) *Flight[T] {

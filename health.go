@@ -14,6 +14,9 @@ import (
 // Health reports whether a free lock would be granted now. It makes a write on
 // every master and has it confirmed, but takes no lock. The error is the one
 // that a call with the Client's TTL and [NoWait] would get.
+//
+// A quorum is healthy while a majority of its servers counts. If not, the error
+// names those that are missing; [Client.Inspect] names them at any time.
 func (c *Client) Health(ctx context.Context) error {
 	l := newLock(c, "health", shape{}, 1, nil)
 	l.name, l.maxWait = "", 0
@@ -35,7 +38,7 @@ func (c *Client) Health(ctx context.Context) error {
 	return export(masters.Wait())
 }
 
-// PauseReason says why locks are paused although Redis answers.
+// PauseReason says why locks are paused.
 type PauseReason string
 
 // The reasons. docs/runbook.md says how long each lasts, and what to do.
@@ -43,6 +46,7 @@ const (
 	PauseReplica PauseReason = "replica" // one that must acknowledge does not
 	PauseRestart PauseReason = "restart" // the master may have forgotten leases
 	PauseClock   PauseReason = "clock"   // its clock has jumped forward, and may have expired leases
+	PauseQuorum  PauseReason = "quorum"  // fewer than a majority of a quorum's servers count
 )
 
 func (c *Client) reportPause(p wire.PauseEvent) {

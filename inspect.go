@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/engine"
-	"github.com/guard/guard/internal/script"
 )
 
 // Kind is what a name is in use as.
@@ -39,6 +38,14 @@ type State struct {
 
 	Holders []Entry // in order of entry
 	Waiters []Entry // in order; one stands for all the callers in a Client's line
+
+	Missing []MissingServer // the servers of a quorum that do not count now
+}
+
+// MissingServer is a server of a quorum that is out of reach, or has restarted too recently.
+type MissingServer struct {
+	Addr  string
+	Cause error
 }
 
 // Entry is an owner that holds or awaits a lock.
@@ -74,8 +81,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (state State, err err
 // that is not one of this package's locks is [ErrConflict].
 func (c *Client) Break(ctx context.Context, name string) error {
 	return c.withHolders(ctx, name, func(call *engine.Call, holders []Entry) error {
-		_, err := call.Ask(ctx, script.Break(call.Key, holders[len(holders)-1].Token, false, call.Announce))
-		return err
+		return call.Break(ctx, holders[len(holders)-1].Token, false)
 	})
 }
 
@@ -87,7 +93,7 @@ func (c *Client) BreakHolder(ctx context.Context, name string, token int64) erro
 	if err := atLeast("the token", token, 1); err != nil {
 		return invalid(name, err)
 	}
-	return c.withHolders(ctx, name, func(call *engine.Call, _ []Entry) error { return call.BreakHolder(ctx, token) })
+	return c.withHolders(ctx, name, func(call *engine.Call, _ []Entry) error { return call.Break(ctx, token, true) })
 }
 
 // withHolders calls f for each key of the name that is held. A former master's word is not enough.
@@ -131,6 +137,9 @@ func inspect(ctx context.Context, call *engine.Call, durable bool) (State, error
 	snapshot, err := call.Inspect(ctx, durable)
 	if err != nil {
 		return state, export(err)
+	}
+	for _, server := range snapshot.Missing {
+		state.Missing = append(state.Missing, MissingServer(server))
 	}
 	if snapshot.Foreign > 0 {
 		state.Kind, state.Holders = KindForeign, []Entry{{TimeLeft: snapshot.Foreign}}

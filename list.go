@@ -30,7 +30,7 @@ func (c *Client) List(ctx context.Context) iter.Seq2[State, error] {
 
 func (c *Client) list(ctx context.Context, call *engine.Call, yield func(State) bool) error {
 	// Asked as any lock is, so that a closed client or an outage is judged the same way.
-	if _, err := call.Ask(ctx, script.Inspect(call.Key)); err != nil {
+	if _, err := call.Ask(ctx, script.Inspect(call.Key, false)); err != nil {
 		return err
 	}
 	pattern := wire.LockPattern(c.policy.Prefix)

@@ -26,6 +26,7 @@ type shape struct {
 	downgradable bool
 	campaigns    bool // it waits whatever the Client's defaults say
 	interops     bool // other libraries have it too
+	oneServer    bool // a majority of servers cannot keep its promise
 }
 
 // lock is what the exported types have in common: a name, a shape and defaults.
@@ -63,6 +64,9 @@ func newLock(c *Client, name string, s shape, limit int, opts []Option) lock {
 	}
 	l.settings, l.err = l.with(opts, s.allowed)
 	l.err = cmp.Or(validName("the name", name), l.err, validLimit(limit, 1))
+	if c.quorum && s.oneServer {
+		l.err = notInQuorum("a " + string(s.kind))
+	}
 	return l
 }
 
@@ -93,6 +97,9 @@ func (l *lock) call(ctx context.Context, opts []Option) (*engine.Call, settings,
 	if name, named := owner.Name(ctx); named && l.reentrant {
 		if err := validName("the owner", name); err != nil {
 			return nil, s, invalid(l.name, err)
+		}
+		if l.client.quorum {
+			return nil, s, invalid(l.name, notInQuorum("WithOwner"))
 		}
 		r.Owner = script.NamedOwner(name)
 	}

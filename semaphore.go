@@ -16,7 +16,7 @@ type Semaphore[T any] struct {
 	resource T
 }
 
-var semaphoreShape = shape{kind: script.Semaphore, allowed: lockOptions | permitsOption, reentrant: true}
+var semaphoreShape = shape{kind: script.Semaphore, allowed: lockOptions | permitsOption, reentrant: true, oneServer: true}
 
 // NewSemaphore returns a Semaphore with limit permits, from 1 to 2³¹−1. Where
 // callers disagree on the limit, as in a rolling deploy, each enters only if

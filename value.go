@@ -19,7 +19,7 @@ type Value[T any] struct {
 	lock lock
 }
 
-var valueShape = shape{kind: script.Value, allowed: lockOptions | encodingOption}
+var valueShape = shape{kind: script.Value, allowed: lockOptions | encodingOption, oneServer: true}
 
 // NewValue returns the named Value, which is the zero T until first stored.
 func NewValue[T any](c *Client, name string, opts ...Option) *Value[T] {

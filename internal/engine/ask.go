@@ -5,15 +5,27 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/wire"
 )
 
 // asking is the Attempt to get a script's reply.
 type asking struct {
-	op    *store.Op
+	op    store.Op
+	wake  chan struct{}
 	under *Hold // if not nil, the attempt ends with it
+}
+
+// starter starts an Op.
+type starter = func(wake chan<- struct{}) store.Op
+
+func newAsking(start starter, under *Hold) *asking {
+	wake := make(chan struct{}, 1)
+	return &asking{start(wake), wake, under}
+}
+
+func (c *Call) starting(call wire.Call) starter {
+	return func(wake chan<- struct{}) store.Op { return c.engine.store.Start(call, c.TTL, wake) }
 }
 
 func (a *asking) Advance(now time.Time, retry bool) (Progress, error) {
@@ -39,7 +51,7 @@ func (a *asking) Obstacle() error {
 // Ask runs a script that is safe to repeat, riding out an outage as any wait does.
 func (c *Call) Ask(ctx context.Context, call wire.Call) (reply any, err error) {
 	call.Inline = hasTime(ctx)
-	return c.ask(ctx, func() *store.Op { return c.engine.store.Start(call, c.TTL) })
+	return c.ask(ctx, c.starting(call))
 }
 
 // Scan yields the hashes that match pattern, on every master. It may repeat one.
@@ -51,19 +63,13 @@ func (c *Call) Scan(ctx context.Context, pattern string, yield func(key string) 
 }
 
 // Inspect reads the call's lock, and with durable only as no failover will undo it.
-func (c *Call) Inspect(ctx context.Context, durable bool) (snapshot script.Snapshot, err error) {
-	call := script.Inspect(c.Key)
-	if durable {
-		call.Ack = wire.AckRead
+func (c *Call) Inspect(ctx context.Context, durable bool) (store.Inspection, error) {
+	reply, err := c.ask(ctx, func(wake chan<- struct{}) store.Op { return c.engine.store.Inspect(c.Key, durable, c.TTL, wake) })
+	found, _ := reply.(store.Inspection)
+	if found.Conflict != nil {
+		return found, c.Refuse(ErrConflict, fmt.Errorf("%.200q: %w", c.Key, found.Conflict))
 	}
-	reply, err := c.Ask(ctx, call)
-	if err != nil {
-		return snapshot, err
-	}
-	if snapshot, err = script.ParseSnapshot(reply); err != nil {
-		return snapshot, c.Refuse(ErrConflict, fmt.Errorf("%.200q: %w", c.Key, err))
-	}
-	return snapshot, nil
+	return found, err
 }
 
 // Masters returns, for each master, a key that it serves and that nothing uses.
@@ -73,7 +79,7 @@ func (c *Call) Masters(ctx context.Context) ([]string, error) {
 	return keys, err
 }
 
-func (c *Call) ask(ctx context.Context, start func() *store.Op) (reply any, err error) {
+func (c *Call) ask(ctx context.Context, start starter) (reply any, err error) {
 	if !c.engine.beginWait() {
 		return nil, c.Refuse(ErrClosed, nil)
 	}
@@ -81,8 +87,8 @@ func (c *Call) ask(ctx context.Context, start func() *store.Op) (reply any, err 
 	if err := ctx.Err(); err != nil {
 		return nil, c.GiveUp(err, c.pace.obstacle)
 	}
-	a := &asking{op: start()}
-	if err := c.Wait(ctx, a, a.op.Wake, nil); err != nil {
+	a := newAsking(start, nil)
+	if err := c.Wait(ctx, a, a.wake, nil); err != nil {
 		return nil, err
 	}
 	return a.op.Status().Reply, nil

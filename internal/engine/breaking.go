@@ -6,6 +6,7 @@ import (
 
 	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/timing"
 )
 
@@ -22,15 +23,16 @@ func (h *Hold) settle() {
 	h.mu.Unlock()
 	if !ended {
 		w := wait{Call: h.engine.NewCall(h.untiring())}
-		a := &asking{op: h.engine.store.Start(h.Ticket().Settle(h.grant.Token), h.TTL), under: h}
-		_ = w.run(ctx, a, a.op.Wake, h.whenLost()) // a BreakHolder would wait for the release
+		a := newAsking(h.starting(h.Ticket().Settle(h.grant.Token)), h)
+		_ = w.run(ctx, a, a.wake, h.whenLost()) // a BreakHolder would wait for the release
 	}
 }
 
-// BreakHolder ends the hold that has the given token, if it is still there.
-func (c *Call) BreakHolder(ctx context.Context, token int64) error {
+// Break ends the holds up to the given token, or only that one, if they are still there.
+func (c *Call) Break(ctx context.Context, token int64, only bool) error {
+	target := store.Target{Key: c.Key, Announce: c.Announce, Token: token, Only: only}
 	for {
-		reply, err := c.Ask(ctx, script.Break(c.Key, token, true, c.Announce))
+		reply, err := c.ask(ctx, func(wake chan<- struct{}) store.Op { return c.engine.store.Break(target, c.TTL, wake) })
 		if err != nil || script.Done(reply) {
 			return err
 		}

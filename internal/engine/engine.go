@@ -4,7 +4,8 @@
 // A goroutine takes mutexes in this order, and calls no user's code under any:
 //
 //	Hold → line → line.Table
-//	            → store's ticket → store → wire
+//	            → quorum's claim → quorum
+//	                             → store's ticket → store → wire
 //	Hold → Engine
 package engine
 
@@ -27,9 +28,13 @@ import (
 // Store is where locks are kept. Only Scan, Close and inline requests wait for Redis.
 type Store interface {
 	Open(request script.Request, wake chan<- struct{}) store.Claim
-	Start(call wire.Call, ttl time.Duration) *store.Op
-	Masters() *store.Op
 	Together(send func())
+
+	Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) store.Op
+	Inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}) store.Op
+	Break(target store.Target, ttl time.Duration, wake chan<- struct{}) store.Op
+	Masters(wake chan<- struct{}) store.Op
+
 	Listen(channel string, wake chan<- struct{}) *notify.Interest
 	Answered() bool
 	Scan(ctx context.Context, pattern string, yield func(key string) bool) error

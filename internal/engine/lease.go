@@ -8,6 +8,7 @@ import (
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
 )
 
 var (
@@ -49,8 +50,8 @@ func (h *Hold) Downgrade(ctx context.Context) error {
 	if err := h.startDowngrade(ctx); err != nil {
 		return err
 	}
-	a := &asking{op: h.engine.store.Start(h.Ticket().Downgrade(h.grant.Token), h.TTL), under: h}
-	err := h.engine.NewCall(h.untiring()).Wait(ctx, a, a.op.Wake, h.whenLost())
+	a := newAsking(func(wake chan<- struct{}) store.Op { return h.grant.Claim.Downgrade(h.grant.Token, wake) }, h)
+	err := h.engine.NewCall(h.untiring()).Wait(ctx, a, a.wake, h.whenLost())
 	var failure *Error
 	switch status := a.op.Status(); {
 	case script.Done(status.Reply):
@@ -102,7 +103,7 @@ func (hs Holds) Contended(channel func(key string) string) <-chan struct{} {
 		stop()
 	})
 	for _, h := range hs {
-		call := script.Contended(h.Key, channel(h.Key), h.Announce != "")
+		call := h.Ticket().Awaited(channel(h.Key))
 		topic := Topic{Channel: channel(h.Key), Read: func(ctx context.Context, c *Call, _ Sample) (Sample, error) {
 			reply, err := c.Ask(ctx, call)
 			return Sample{Record: script.Record{Found: script.Done(reply)}}, err

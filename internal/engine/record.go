@@ -121,8 +121,8 @@ func (h *Hold) Commit(call wire.Call) (reply any, inDoubt bool, failure error) {
 		MaxWait: max(h.TTL, h.TTL+timing.Transfer(call.Bytes)), // unless that overflows
 		Backoff: func() backoff.BackOff { return backoff.NewConstantBackOff(timing.CommitAgain(h.TTL)) },
 	})}
-	a := &asking{op: h.engine.store.Start(call, h.TTL), under: h}
-	_ = w.run(context.Background(), a, a.op.Wake, h.whenLost()) // the status says more
+	a := newAsking(h.starting(call), h)
+	_ = w.run(context.Background(), a, a.wake, h.whenLost()) // the status says more
 
 	status := a.op.Status()
 	h.endCommit(script.Released(status.Reply))

@@ -144,4 +144,4 @@ func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Requ
 }
 
 // Hint tells the watchers of a channel to look again, if Redis can be reached at once.
-func (c *Call) Hint(channel string) { c.engine.store.Start(script.Hint(c.Key, channel), c.TTL) }
+func (c *Call) Hint(channel string) { c.engine.store.Start(script.Hint(c.Key, channel), c.TTL, nil) }

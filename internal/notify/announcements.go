@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/guard/guard/internal/wake"
 )
 
@@ -20,31 +18,37 @@ type Announcements struct {
 
 // Interest is one waiter's interest in a channel.
 type Interest struct {
-	from    *Announcements
+	from    []*Announcements
 	channel string
 	wake    chan<- struct{}
 	heard   atomic.Bool
 }
 
 // NewAnnouncements returns Announcements that do nothing until Run.
-func NewAnnouncements(rdb redis.UniversalClient, refused func(error)) *Announcements {
+func NewAnnouncements(connect Connect, refused func(error)) *Announcements {
 	a := &Announcements{refused: refused, interests: map[string]map[*Interest]bool{}}
-	a.Listener = New(func(f func(redis.UniversalClient)) { f(rdb) }, a)
+	a.Listener = New(connect, a)
 	return a
 }
 
-// Listen signals wake whenever a release may have been announced on channel.
-func (a *Announcements) Listen(channel string, wake chan<- struct{}) *Interest {
-	interest := &Interest{from: a, channel: channel, wake: wake}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.interests[channel] == nil {
-		a.interests[channel] = map[*Interest]bool{}
+// Listen signals wake whenever something may have been announced on channel, on any of the servers.
+func Listen(channel string, wake chan<- struct{}, from ...*Announcements) *Interest {
+	interest := &Interest{from: from, channel: channel, wake: wake}
+	for _, a := range from {
+		a.add(interest)
 	}
-	a.interests[channel][interest] = true
-	a.Add(channel)
 	interest.signal() // for what was announced just before
 	return interest
+}
+
+func (a *Announcements) add(i *Interest) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.interests[i.channel] == nil {
+		a.interests[i.channel] = map[*Interest]bool{}
+	}
+	a.interests[i.channel][i] = true
+	a.Add(i.channel)
 }
 
 // Heard reports whether something was announced since it was last asked. A nil Interest hears nothing.
@@ -55,7 +59,12 @@ func (i *Interest) Close() {
 	if i == nil {
 		return
 	}
-	a := i.from
+	for _, a := range i.from {
+		a.remove(i)
+	}
+}
+
+func (a *Announcements) remove(i *Interest) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if delete(a.interests[i.channel], i); len(a.interests[i.channel]) == 0 {

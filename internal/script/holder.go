@@ -5,6 +5,7 @@ import "github.com/guard/guard/internal/wire"
 var (
 	downgrade = load("downgrade.lua")
 	settle    = load("settle.lua")
+	stamp     = load("stamp.lua")
 	contended = load("contended.lua")
 	hint      = load("hint.lua")
 )
@@ -13,19 +14,32 @@ var (
 func (r *Request) Downgrade(token int64) wire.Call { return r.asHolder(downgrade, token) }
 
 // StillKept reports that Downgrade was refused because MinHold keeps another hold of the owner.
-func StillKept(reply any) bool { return reply == int64(-1) }
+func StillKept(reply any) bool { return reply == Kept }
 
 // Settle returns the call that says which token the ticket's grant serves in the end.
 func (r *Request) Settle(token int64) wire.Call { return r.asHolder(settle, token) }
+
+// Stamp is the token and the weight of a quorum's hold.
+type Stamp struct {
+	Token  int64
+	Weight int
+}
+
+// Stamp returns the call that records s with a ticket that holds under token. Done reads its reply.
+func (r *Request) Stamp(token int64, s Stamp) wire.Call {
+	call := r.asHolder(stamp, token)
+	call.Args = append(call.Args, decimal(s.Token), decimal(int64(s.Weight)))
+	return call
+}
 
 func (r *Request) asHolder(script *wire.Script, token int64) wire.Call {
 	return wire.Call{Script: script, Keys: 1, Args: []string{r.Key, r.ID, decimal(token)}, Ack: wire.AckWrite, Shared: r.Announce != ""}
 }
 
-// Contended returns the call that asks whether anybody waits, and to be told on
+// Awaited returns the call that asks whether anybody else waits, and to be told on
 // channel when somebody does. Done reads its reply.
-func Contended(key, channel string, shared bool) wire.Call {
-	return wire.Call{Script: contended, Keys: 1, Args: []string{key, channel}, Shared: shared}
+func (r *Request) Awaited(channel string) wire.Call {
+	return wire.Call{Script: contended, Keys: 1, Args: []string{r.Key, channel, r.Owner.ID}, Shared: r.Announce != ""}
 }
 
 // Hint returns the call that has the watchers of a channel look again.

@@ -113,7 +113,7 @@ func (c *comparison) breakBoth(t *rapid.T) {
 func (c *comparison) contendedBoth(t *rapid.T) {
 	waits := c.contended()
 	c.everAsked = c.everAsked || !waits
-	require.Equal(t, waits, script.Done(c.server.run(t, script.Contended(key, hints, false))))
+	require.Equal(t, waits, script.Done(c.server.run(t, (&script.Request{Key: key}).Awaited(hints))))
 	c.compareHash(t)
 }
 

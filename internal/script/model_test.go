@@ -255,7 +255,7 @@ func (c *comparison) learnToken(t *rapid.T, o *modelOwner, got int64) {
 // compareSnapshot also learns the tokens that no reply has told.
 func (c *comparison) compareSnapshot(t *rapid.T) {
 	c.expire()
-	snapshot, err := script.ParseSnapshot(c.server.run(t, script.Inspect(key)))
+	snapshot, err := script.ParseSnapshot(c.server.run(t, script.Inspect(key, false)))
 	require.NoError(t, err)
 	require.Len(t, snapshot.Members, len(c.owners))
 	want := slices.Clone(c.owners)

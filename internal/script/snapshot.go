@@ -32,6 +32,7 @@ type Member struct {
 	Owner, Host, Label        string
 	PID, Count, Weight, Limit int
 	Token                     int64 // 0 while it waits
+	Stamp                     int64 // its token in a quorum, if that is recorded here
 	IsCandidate               bool
 	Candidate                 string // encoded
 	Age, TimeLeft             time.Duration
@@ -40,7 +41,14 @@ type Member struct {
 }
 
 // Inspect returns the call that reads a lock. ParseSnapshot reads its reply.
-func Inspect(key string) wire.Call { return wire.Call{Script: inspect, Keys: 1, Args: []string{key}} }
+// With durable, it reads only what no failover will undo.
+func Inspect(key string, durable bool) wire.Call {
+	call := wire.Call{Script: inspect, Keys: 1, Args: []string{key}}
+	if durable {
+		call.Ack = wire.AckRead
+	}
+	return call
+}
 
 // Break returns the call that ends the holds up to a token, or only that one.
 // If its reply is not Done, it is not known yet who is inside.
@@ -53,6 +61,11 @@ func Break(key string, token int64, only bool, announce string) wire.Call {
 		args = append(args, announce)
 	}
 	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite, Shared: announce != ""}
+}
+
+// BreakOwners returns the call that removes every ticket of the owners with the given ids.
+func BreakOwners(key string, ids []string) wire.Call {
+	return wire.Call{Script: breakLock, Keys: 1, Args: []string{key, strings.Join(ids, " "), "owners"}, Ack: wire.AckWrite}
 }
 
 // ParseSnapshot reads the reply to Inspect.
@@ -116,7 +129,8 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 			p.Age = age
 			p.describe(t[4])
 		}
-		p.TimeLeft = max(p.TimeLeft, left)
+		about := words(append(strings.Split(t[4], ","), "", "", "", ""))
+		p.TimeLeft, p.Stamp = max(p.TimeLeft, left), max(p.Stamp, about.number(4))
 	}
 
 	if settled := split(fields["~settled"], 2); owners[settled[0]] != nil {

@@ -24,6 +24,9 @@ type Claim interface {
 	// holder the one to be told of its loss.
 	Hold(holder Holder) bool
 
+	// Downgrade makes a holder with the given token a reader. Its Reply is that of script.Downgrade.
+	Downgrade(token int64, wake chan<- struct{}) Op
+
 	// Release ends the claim. The channel yields lease.ErrGone if the hold turns
 	// out to have ended early, lease.ErrNotKept, or nil. That takes at most a
 	// second, or with KeepUntil what is left of the lease. inline is that of a wire.Call.

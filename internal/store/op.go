@@ -11,11 +11,16 @@ import (
 	"github.com/guard/guard/internal/wire"
 )
 
-// Op is a script that is safe to repeat until Redis confirms it.
-type Op struct {
-	// Wake is signalled by every reply.
-	Wake chan struct{}
+// Op is work that is safe to repeat until Redis confirms it. Every reply
+// signals the channel that it was started with. One goroutine uses it.
+type Op interface {
+	// Retry sends again, unless it is confirmed or a recent send is still out.
+	Retry()
+	Status() OpStatus
+}
 
+type singleOp struct {
+	wake       chan<- struct{}
 	send       func()
 	hung, slow time.Duration
 
@@ -34,9 +39,9 @@ type OpStatus struct {
 }
 
 // Start sends call on behalf of a lock with the given TTL.
-func (s *Single) Start(call wire.Call, ttl time.Duration) *Op {
+func (s *Single) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) Op {
 	// A repeat would only take bandwidth from a request that is merely large.
-	op := newOp(ttl, timing.Transfer(call.Bytes))
+	op := newOp(ttl, timing.Transfer(call.Bytes), wake)
 	call.Done = op.onReply
 	op.send = func() { s.sender.Send(call) }
 	op.Retry()
@@ -46,22 +51,21 @@ func (s *Single) Start(call wire.Call, ttl time.Duration) *Op {
 
 // Masters starts an Op whose Reply is a []string: for each master, a key that it
 // serves and that nothing uses.
-func (s *Single) Masters() *Op {
-	op := newOp(timing.DefaultTTL, 0)
+func (s *Single) Masters(wake chan<- struct{}) Op {
+	op := newOp(timing.DefaultTTL, 0, wake)
 	op.send = func() { s.sender.Masters(op.onReply) }
 	op.Retry()
 	return op
 }
 
-func newOp(ttl, transfer time.Duration) *Op {
-	return &Op{
-		Wake: make(chan struct{}, 1), status: OpStatus{Err: lease.ErrNoAnswer},
+func newOp(ttl, transfer time.Duration, wake chan<- struct{}) *singleOp {
+	return &singleOp{
+		wake: wake, status: OpStatus{Err: lease.ErrNoAnswer},
 		hung: timing.Hung(ttl)/2 + transfer, slow: timing.FirstTry + transfer,
 	}
 }
 
-// Retry sends the call again, unless it is confirmed or a recent send is still out.
-func (op *Op) Retry() {
+func (op *singleOp) Retry() {
 	op.mu.Lock()
 	now := time.Now()
 	due := op.status.Err != nil && now.Sub(op.lastSent) >= op.hung
@@ -78,15 +82,14 @@ func (op *Op) Retry() {
 	}
 }
 
-// Status returns the Op's present state.
-func (op *Op) Status() OpStatus {
+func (op *singleOp) Status() OpStatus {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	op.status.InDoubt = op.inDoubt > 0
 	return op.status
 }
 
-func (op *Op) onReply(reply wire.Reply) {
+func (op *singleOp) onReply(reply wire.Reply) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	switch {
@@ -102,5 +105,5 @@ func (op *Op) onReply(reply wire.Reply) {
 		op.inDoubt--
 	}
 	op.lastSent, op.status.Pending = time.Time{}, time.Time{}
-	wake.Signal(op.Wake)
+	wake.Signal(op.wake)
 }

@@ -24,6 +24,8 @@ type Config struct {
 	wire.Policy
 	Warn  func(message string, cause error)
 	Pause func(wire.PauseEvent)
+
+	Member func() // as in wire.Config
 }
 
 // Single is the tickets of one Client on one deployment.
@@ -50,7 +52,7 @@ func New(rdb redis.UniversalClient, config Config) (*Single, error) {
 	s.process = script.NewProcess(host, os.Getpid(), channel)
 
 	var err error
-	s.sender, err = wire.New(rdb, wire.Config{Policy: config.Policy, Channel: channel, Reap: script.Reap, Events: events{s}})
+	s.sender, err = wire.New(rdb, wire.Config{Policy: config.Policy, Channel: channel, Reap: script.Reap, Events: events{s}, Member: config.Member})
 	return s, err
 }
 
@@ -58,15 +60,15 @@ func New(rdb redis.UniversalClient, config Config) (*Single, error) {
 // Every change of the claim's Status is signalled on wake, which needs a buffer.
 func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 	t := &ticket{store: s, request: request, lease: lease.New(request.TTL, request.Notice), wake: wake}
-	r, named := &t.request, request.Owner.ID != ""
+	r := &t.request
 
 	s.mu.Lock()
 	s.issued++
-	if r.ID = s.id + "." + strconv.FormatUint(s.issued, 36); !named {
+	if r.ID = s.id + "." + strconv.FormatUint(s.issued, 36); r.Owner.ID == "" {
 		r.Owner = script.Owner{ID: r.ID, Field: r.ID}
 	}
 	s.live[r.ID] = t
-	deferred := s.defers(t, named)
+	deferred := s.defers(t)
 	s.mu.Unlock()
 
 	if !deferred {
@@ -93,8 +95,11 @@ func (s *Single) Together(send func()) { s.sender.Together(send) }
 
 // Listen signals wake when another library may have announced a release on channel.
 func (s *Single) Listen(channel string, wake chan<- struct{}) *notify.Interest {
-	return s.sender.Announcements().Listen(channel, wake)
+	return notify.Listen(channel, wake, s.sender.Announcements())
 }
+
+// Sender returns the connection to the deployment.
+func (s *Single) Sender() *wire.Sender { return s.sender }
 
 // Scan yields the hashes that match pattern, on every master. It may repeat one.
 func (s *Single) Scan(ctx context.Context, pattern string, yield func(key string) bool) error {

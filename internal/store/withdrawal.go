@@ -22,10 +22,10 @@ func (s *Single) withdrawing(t *ticket) {
 }
 
 // defers reports whether a new ticket has joined a backlog. The caller holds s.mu.
-func (s *Single) defers(t *ticket, named bool) bool {
+func (s *Single) defers(t *ticket) bool {
 	r := &t.request
 	b := s.backlogs[r.Key]
-	if len(b) == 0 || !couldBeRefused(r, named, b[0].request.Kind) {
+	if len(b) == 0 || !couldBeRefused(r, b[0].request.Kind) {
 		return false
 	}
 	s.backlogs[r.Key] = append(b, backlogEntry{ticket: t, waits: true})
@@ -34,7 +34,8 @@ func (s *Single) defers(t *ticket, named bool) bool {
 
 // couldBeRefused is false for a patient wait, which only queues behind another
 // ticket, and for one that comes in beside a ticket that Redis has answered.
-func couldBeRefused(r *script.Request, named bool, by script.Kind) bool {
+func couldBeRefused(r *script.Request, by script.Kind) bool {
+	named := r.Owner.ID != r.Owner.Field
 	return r.Beside == "" && r.Reenter == 0 && (r.Try || r.Impatient || named || r.Kind != by)
 }
 

@@ -183,6 +183,23 @@ const (
 // CommitAgain spaces the tries of a write that a holder makes as it leaves.
 func CommitAgain(ttl time.Duration) time.Duration { return min(ttl/20, 100*time.Millisecond) }
 
+// Quorums. A server that stops answering costs a call Skip, and then nothing:
+//
+//	Skip < Absent
+const (
+	// Skip is how long a server may leave a request unanswered before the others go on without it.
+	Skip = 250 * time.Millisecond
+
+	// Absent is how long it is still waited for if the others are too few.
+	Absent = OnlyTry
+
+	// Straggle is the least time that the last grants get, since they save a round trip.
+	Straggle = 2 * time.Millisecond
+
+	// TryAgain spaces the tries at a server that a rival is about to give back.
+	TryAgain = 5 * time.Millisecond
+)
+
 // Connections.
 const (
 	// BatchStall is how long calls wait behind batches that don't finish, before

@@ -10,6 +10,7 @@ const (
 	ReplicaMissing Reason = "replica"
 	Restarted      Reason = "restart"
 	ClockJumped    Reason = "clock"
+	NoMajority     Reason = "quorum"
 )
 
 // Pause says that a master answers, but is not to be believed for now.

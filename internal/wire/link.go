@@ -22,6 +22,7 @@ type link struct {
 	user       redis.UniversalClient
 	options    *redis.Options // nil for a wrapper
 	hasLanes   bool
+	contact    *contact // nil outside a quorum
 	userClosed func() bool
 	onSilence  func()
 

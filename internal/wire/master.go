@@ -46,12 +46,22 @@ func newMaster(sender *Sender, rdb redis.UniversalClient) *master {
 	m.ctx, m.retire = context.WithCancel(sender.ctx)
 	m.pollNow, m.watching = make(chan struct{}, 1), ended
 	m.queue = newBatcher(sender, m.ctx.Done(), m.flush)
-	m.listener = notify.New(m.connect, subscription{m})
+	m.listener = notify.New(m.listen, subscription{m})
 	m.listener.Add(sender.Channel)
+	if sender.Member != nil {
+		m.join()
+	}
 	return m
 }
 
 func (m *master) connect(f func(redis.UniversalClient)) { m.link.use(false, f) }
+
+// listen is connect for the subscription, whose end is a quorum's first sign of a dead server.
+func (m *master) listen(f func(redis.UniversalClient)) {
+	if m.connect(f); m.sender.Member != nil {
+		wake.Signal(m.pollNow)
+	}
+}
 
 func (m *master) send(call Call) {
 	if call.Bytes > Small {

@@ -37,6 +37,7 @@ func (p *pipeline) exec() (err error) {
 	if len(p.cmds) == 0 {
 		return nil
 	}
+	began := p.link.contact.begin()
 	p.link.use(p.bytes <= Small, func(rdb redis.UniversalClient) {
 		if client, own := rdb.(*redis.Client); own && p.bytes > Small && client.Options().ReadTimeout > 0 {
 			rdb = client.WithTimeout(client.Options().ReadTimeout + timing.Transfer(p.bytes))
@@ -47,6 +48,7 @@ func (p *pipeline) exec() (err error) {
 		}
 		_, err = pipe.Exec(p.ctx)
 	})
+	p.link.contact.end(began, err)
 	for _, cmd := range p.cmds {
 		if err != nil && cmd.Val() == nil && cmd.Err() == nil {
 			cmd.SetErr(err) // the handshake or a wrapper's hook failed

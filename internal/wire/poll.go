@@ -14,7 +14,7 @@ import (
 // identifies reports whether it matters which server answers, and that can be
 // known. A wrapper may hide a cluster, where INFO would go to any node.
 func (m *master) identifies() bool {
-	return m.link.own() && (m.sender.Replicas != 0 || m.sender.RestartGrace != 0 || m.link.throughSentinel())
+	return m.link.own() && (m.sender.Replicas != 0 || m.sender.RestartGrace != 0 || m.link.throughSentinel() || m.sender.Member != nil)
 }
 
 // survey is one round of questions to a server. Those not asked are nil.

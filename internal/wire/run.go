@@ -18,6 +18,8 @@ type run struct {
 	idSection, idField string // where INFO has it
 	nodeID             string // on a cluster, which outlasts a restart
 
+	started time.Time // at the latest
+
 	heirs    []string // the ids of its replicas there; guarded by sender.runs
 	formerID string   // the replication id that it took over from
 
@@ -116,7 +118,7 @@ func (m *master) meet(now time.Time, info info, nodeID string) (r, restartedFrom
 	}
 
 	server := info.past(now)
-	r.formerID = server.FormerID
+	r.formerID, r.started = server.FormerID, server.Started
 	for _, known := range all.byID {
 		r.replaced = r.replaced || known.formerID != "" && known.formerID == term.replID
 	}

@@ -7,6 +7,7 @@ func (m *master) warnOf(run *run, asked *survey) {
 	s := m.sender
 	lists := run.infoLists || !run.noRole.Load()
 	switch {
+	case s.Member != nil && run.id == "": // the quorum refuses it
 	case !m.link.own() && (s.Replicas != 0 || s.RestartGrace != 0):
 		s.Events.Warn("locks are not protected against failover or restart; "+
 			"pass NewClient the *redis.Client or *redis.ClusterClient itself", fmt.Errorf("%T is a client of unknown type", m.link.user))

@@ -57,6 +57,10 @@ func (m *master) keepWatching(calls []Call) {
 		ctx, stop := context.WithCancel(m.ctx)
 		m.watching, m.sweeping = ctx, false
 		m.subscribed.Store(false)
+		if m.sender.Member != nil { // it gets no call before it has answered
+			m.link.contact.begin()
+			wake.Signal(m.pollNow)
+		}
 		m.sender.spawn(func() { m.listener.Run(ctx) })
 		m.sender.spawn(func() { m.watch(ctx, stop) })
 	}
@@ -80,6 +84,7 @@ func (m *master) idle() bool {
 func (m *master) rest() {
 	m.outdated.Store(true)
 	m.link.redial(0)
+	m.polled(nil, true)
 	if run := m.current.Load(); run != nil {
 		// Under the run's mutex, so that mend cannot begin the pause again.
 		run.view(func(*trust.Replicas) { m.sender.pauses.leave(m, trust.ReplicaMissing) })
@@ -145,11 +150,12 @@ func (m *master) watch(ctx context.Context, stop context.CancelFunc) {
 		if m.failed(err); errors.Is(err, redis.ErrClosed) {
 			return
 		}
+		m.polled(err, false)
 		if failing && err == nil {
 			m.sender.Events.Doubt()
 		}
 		switch failing = err != nil; {
-		case leased && (failing && !Final(err) || !failing && !run.master):
+		case (leased || m.sender.Member != nil) && (failing && !Final(err) || !failing && !run.master):
 			pause = timing.Redial
 		case searching && m.link.throughSentinel():
 			pause = timing.Reroute

@@ -48,6 +48,10 @@ type Config struct {
 	Channel string  // subscribed to on every master in use
 	Reap    *Script // deletes its key, if that is a lock whose leases have run out
 	Events  Events
+
+	// Member, if not nil, makes the server one of a quorum, and is called when
+	// its Standing may have changed. It must not block.
+	Member func()
 }
 
 // Sender delivers calls. It starts no goroutine before the first.
@@ -80,6 +84,8 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 	switch kind := fmt.Sprintf("%T", rdb); { // by name, since older go-redis has no MultiDBClient
 	case kind == "*redis.Ring" || kind == "*redis.MultiDBClient":
 		return nil, fmt.Errorf("a %s moves keys between independent servers, which would grant a held lock again", kind)
+	case config.Member != nil && !isPlain:
+		return nil, fmt.Errorf("each server of a quorum needs a *redis.Client, and one is a %s", kind)
 	case isCluster:
 		s.cluster = newCluster(s, cluster)
 	case !isPlain && config.Replicas > 0:
@@ -89,7 +95,11 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		s.single = newMaster(s, rdb)
 	}
 	s.Announcements = sync.OnceValue(func() *notify.Announcements {
-		announcements := notify.NewAnnouncements(rdb, func(err error) {
+		connect := func(f func(redis.UniversalClient)) { f(rdb) }
+		if s.Member != nil {
+			connect = s.single.connect // which dials quietly
+		}
+		announcements := notify.NewAnnouncements(connect, func(err error) {
 			s.Events.Warn("Redis refuses Redisson's channels, so its releases are found only by polling", err)
 		})
 		s.spawn(func() { announcements.Run(s.ctx) })

@@ -1,8 +1,9 @@
 -- Ends holds, tells their holders, and hands the lock on.
 --
 -- KEYS  the lock
--- ARGV  a token; 'upto' to break every hold up to it, so that a repeat spares the
---       successors, or 'only'; optionally, a channel on which other libraries wait
+-- ARGV  a token, and 'upto' to break every hold up to it, so that a repeat spares
+--       the successors, or 'only'; or else owner ids, and 'owners'; optionally, a
+--       channel on which other libraries wait
 -- Reply 1, or 0 if it is not known yet whether that token is the one inside
 
 --include lock.lua
@@ -17,7 +18,9 @@ local wanted, broken = tonumber(ARGV[1]), {}
 local settledOwner, settledToken = string.match(redis.call('hget', key, SETTLED) or '', '^(%S+) (%d+)$')
 for _, t in pairs(tickets) do
   local token = t and t.deadline > now and getOwner(t.owner).token or 0
-  if token == 0 then
+  if ARGV[2] == 'owners' then
+    if t and string.find(' ' .. ARGV[1] .. ' ', ' ' .. t.owner .. ' ', 1, true) then broken[#broken + 1] = t end
+  elseif token == 0 then
     -- It waits, or is about to be swept.
   elseif ARGV[2] == 'upto' then
     if token <= wanted then broken[#broken + 1] = t end

@@ -1,0 +1,119 @@
+package majority
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
+)
+
+// hold ends a claim that has lost its majority. One that stays for a while
+// queues at the servers that it lacks, so that it can outlast the next fault. It
+// holds the lock already, so nobody waits for that.
+func (s *step) hold() {
+	held, renewed := 0, 0
+	var ended, failed error
+	for _, v := range s.votes {
+		switch {
+		case v.holds() && v.ticket.Err == nil:
+			held, renewed = held+1, renewed+1
+		case v.holds():
+			held, failed = held+1, v.ticket.Err
+		case v.open && v.granted:
+			ended = v.ticket.Err
+		}
+	}
+	if held < s.needed {
+		s.since, s.out.Lost = s.now, cmp.Or(ended, lease.ErrGone)
+		s.report(lease.Status{State: lease.Ended, Answer: s.status.Answer, Err: s.out.Lost})
+		s.linger()
+		return
+	}
+	if renewed < s.needed && !s.failing {
+		s.out.Failed = failed
+	}
+	s.failing = renewed < s.needed
+
+	s.dropEnded()
+	if settled := s.since.Add(timing.Settle); s.now.Before(settled) && s.stamp.Weight == s.request.Weight {
+		s.wakeBy(settled) // most holders have left by then
+		return
+	}
+	for i := range s.votes {
+		s.complete(i)
+	}
+}
+
+func (s *step) complete(i int) {
+	v, server := &s.votes[i], &s.view.Servers[i]
+	var young *trust.Pause
+	switch {
+	case v.holds():
+		if server.Absent == nil {
+			s.sendStamp(i)
+		}
+	case v.open && v.weight != s.stamp.Weight: // it would keep readers waiting
+		s.giveBack(i)
+		s.wakeBy(s.now.Add(timing.TryAgain))
+	case v.open || v.brokenOn != "" && v.brokenOn == server.RunID:
+	case errors.As(server.Young, &young):
+		s.wakeBy(young.Until)
+	case v.refusal.Status != "" || s.missing(i) != nil || server.Slow:
+		if v.refusal.Status != "" {
+			v.refusal, v.err, v.retryAt = script.Answer{}, lease.ErrGone, s.now.Add(timing.RenewAfter(s.request.TTL))
+		}
+		s.wakeBy(s.now.Add(timing.RenewAfter(s.request.TTL)))
+	default:
+		s.open(i)
+	}
+}
+
+// linger keeps what is left of a lost hold for the notice, in which its holder is to stop.
+func (s *step) linger() {
+	if end := s.since.Add(s.request.Notice); s.now.Before(end) {
+		s.wakeBy(end)
+	} else {
+		s.giveBackAll()
+	}
+}
+
+// Downgrade has the next Step make the holder a reader.
+func (c *Claim) Downgrade() { c.stamp.Weight = 1 }
+
+// Downgraded counts the servers that know of that, and those that hold and may yet.
+func (c *Claim) Downgraded() (confirmed, awaited int) {
+	for _, v := range c.votes {
+		if v.holds() && v.stamped == c.stamp {
+			confirmed++
+		} else if v.holds() && v.stamping == c.stamp {
+			awaited++
+		}
+	}
+	return confirmed, awaited
+}
+
+// Released returns the outcome of a release, given that of each granted ticket
+// that has one. With final, it does not wait for the others.
+func Released(servers, granted int, outcomes []error, keeps, final bool) (outcome error, known bool) {
+	confirmed, gone := 0, 0
+	for _, err := range outcomes {
+		if err == nil {
+			confirmed++
+		} else if errors.Is(err, lease.ErrGone) {
+			gone++
+		}
+	}
+	switch complete := len(outcomes) == granted; {
+	case granted-gone < Of(servers):
+		return lease.ErrGone, true
+	case confirmed >= Of(servers):
+		return nil, complete || final
+	case keeps:
+		return lease.ErrNotKept, complete
+	default:
+		return nil, complete
+	}
+}

@@ -1,0 +1,142 @@
+package quorum
+
+import (
+	"time"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/majority"
+	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
+)
+
+func (s *share) Withdraw(int64) {
+	s.look(func(lease.Status) {
+		if s.leave() {
+			s.claim.withdraw()
+		}
+	})
+}
+
+// Release has no use for the last token, which a majority has reached already.
+func (s *share) Release(how lease.Release, _ bool) <-chan error {
+	outcome := make(chan error, 1)
+	s.look(func(status lease.Status) {
+		c, last, keeps := s.claim, s.leave(), how.KeepUntil.After(time.Now())
+		switch {
+		case status.State != lease.Granted:
+			outcome <- status.Err
+		case last:
+			c.gather(c.release(how.KeepUntil), keeps, outcome)
+		case keeps:
+			c.gather(c.keep(how.KeepUntil), keeps, outcome)
+		default:
+			outcome <- nil
+		}
+		if last {
+			c.withdraw()
+		}
+	})
+	return outcome
+}
+
+// leave reports whether the share was its claim's last.
+func (s *share) leave() (last bool) {
+	c := s.claim
+	if c == nil || !c.shares[s] {
+		return false
+	}
+	delete(c.shares, s)
+	return len(c.shares) == 0
+}
+
+// withdraw ends the claim, and whatever tickets it still has.
+func (c *claim) withdraw() {
+	for i, ticket := range c.tickets {
+		if ticket != nil {
+			ticket.Withdraw(c.statuses[i].Answer.Token)
+			c.tickets[i] = nil
+		}
+	}
+	c.arm(time.Time{})
+	wake.Signal(c.changed)
+}
+
+// release releases the granted tickets, and returns how to wait for each.
+func (c *claim) release(keepUntil time.Time) (waits []func() error) {
+	for i, ticket := range c.tickets {
+		if ticket != nil && c.statuses[i].State == lease.Granted {
+			outcome := ticket.Release(lease.Release{LastToken: c.statuses[i].Answer.Token, KeepUntil: keepUntil}, false)
+			c.tickets[i], waits = nil, append(waits, func() error { return <-outcome })
+		}
+	}
+	return waits
+}
+
+// keep is the MinHold of a re-entry, which must outlast a crash of the holder
+// that stays. So each server gets a second ticket, which is released at once.
+func (c *claim) keep(until time.Time) (waits []func() error) {
+	c.keptUntil = wake.Later(c.keptUntil, until)
+	for i, ticket := range c.tickets {
+		if ticket != nil && c.statuses[i].State == lease.Granted {
+			request, changed := c.votes.Request(), make(chan struct{}, 1)
+			request.Reenter = c.statuses[i].Answer.Token
+			second := c.store.servers[i].Open(request, changed)
+			waits = append(waits, func() error { return keep(second, changed, until) })
+		}
+	}
+	return waits
+}
+
+func keep(ticket store.Claim, changed <-chan struct{}, until time.Time) error {
+	for giveUp := time.After(timing.Absent); ; {
+		switch status := ticket.Status(); {
+		case status.State == lease.Granted:
+			return <-ticket.Release(lease.Release{LastToken: status.Answer.Token, KeepUntil: until}, false)
+		case status.State == lease.Ended:
+			giveUp = time.After(0)
+		}
+		select {
+		case <-changed:
+		case <-time.After(timing.Skip):
+			ticket.Check()
+		case <-giveUp:
+			ticket.Withdraw(0)
+			return lease.ErrNotKept
+		}
+	}
+}
+
+// gather sends the outcome of a release. It waits for every server that answers
+// in time, so that the next caller finds them all free.
+func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
+	s, each := c.store, make(chan error, len(waits))
+	s.releasing.Add(1)
+	for _, wait := range waits {
+		go func() { each <- wait() }()
+	}
+	view := s.view(c.request.TTL)
+	patience := timing.Skip
+	for _, server := range view.Servers {
+		if server.Slow {
+			patience = 0 // it has had its time
+		}
+	}
+	s.spawn(func() {
+		defer s.releasing.Add(-1)
+		skip, final := time.NewTimer(patience), false
+		defer skip.Stop()
+		for outcomes := []error(nil); ; {
+			if err, known := majority.Released(len(s.servers), len(waits), outcomes, keeps, final); known {
+				outcome <- err
+				return
+			}
+			select {
+			case err := <-each:
+				outcomes = append(outcomes, err)
+			case <-skip.C:
+				final = true
+			}
+		}
+	})
+}

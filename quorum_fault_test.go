@@ -1,0 +1,176 @@
+package guard_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+var minorityFaults = map[string]func(*member){
+	"killed":    func(m *member) { m.front.Down() },
+	"frozen":    func(m *member) { m.front.Stall(redistest.All) },
+	"slow":      func(m *member) { m.front.Delay(400 * time.Millisecond) },
+	"restarted": (*member).restart,
+}
+
+func TestQuorumGoesOnWithoutAMinority(t *testing.T) {
+	for what, strike := range minorityFaults {
+		for _, at := range [][]int{{0}, {1}, {2}, {0, 1}, {1, 4}} {
+			t.Run(fmt.Sprint(what, at), func(t *testing.T) {
+				simulatedQuorum(t, 1+2*len(at), func(q *quorum) {
+					holder := q.start(q.warmPeer().guard().WithLockContext).inside()
+					p := q.warmPeer()
+					waiter := q.start(p.guard().WithLockContext).outside()
+					servers := q.inOrder()
+					for _, i := range at {
+						strike(servers[i])
+					}
+					time.Sleep(ttl - time.Second)
+					waiter.outside()
+
+					began := time.Now()
+					require.NoError(q, holder.finish())
+					assert.Greater(q, waiter.inside().token(), holder.token())
+					require.NoError(q, waiter.finish())
+					require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.NoWait()))
+					require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()))
+					require.NoError(q, p.Health(q.ctx))
+					q.tookAtMost(600*time.Millisecond, began)
+					assert.Zero(q, p.log.count("locks are paused"))
+				})
+			})
+		}
+	}
+}
+
+func TestQuorumHoldOutlastsARollingRestart(t *testing.T) {
+	eachQuorum(t, func(q *quorum) {
+		p := q.warmPeer()
+		holder := q.start(p.guard().WithLockContext).inside()
+		waiter := q.start(q.warmPeer().guard().WithLockContext)
+		q.untilWaiters(p, 1)
+		for _, m := range q.members {
+			q.untilHeldEverywhere()
+			m.restart()
+			q.untilMissing(p, m)
+			q.untilMissing(p)
+		}
+		waiter.outside()
+		require.NoError(q, holder.finish())
+		assert.Greater(q, waiter.inside().token(), holder.token())
+	})
+}
+
+func TestYoungServerDoesNotCount(t *testing.T) {
+	for _, grace := range []bool{true, false} {
+		simulatedQuorum(t, 3, func(q *quorum) {
+			s, p := q.members, q.peer(guard.TTL(time.Minute))
+			p.to[s[2]].Down()
+			lease := q.lock(p.process)
+			p.to[s[0]].Down() // so the holder cannot know, or tell anybody
+			s[0].restart()
+			time.Sleep(2 * time.Second)
+
+			opts := []guard.ClientOption{guard.TTL(time.Minute)}
+			if !grace {
+				opts = append(opts, guard.RestartGrace(0))
+			}
+			rival := q.peer(opts...)
+			rival.to[s[1]].Down()
+			err := rival.guard().WithLock(q.ctx, nothing, guard.NoWait())
+			require.NoError(q, lease.Context().Err())
+			if !grace {
+				require.NoError(q, err, "this is the second holder that the rule prevents")
+				return
+			}
+			var failure *guard.Error
+			require.ErrorAs(q, err, &failure)
+			require.ErrorIs(q, err, guard.ErrUnavailable)
+			assert.InDelta(q, 58, failure.RetryAfter.Seconds(), 2)
+			require.ErrorIs(q, rival.Health(q.ctx), guard.ErrUnavailable)
+		})
+	}
+}
+
+func TestNewQuorumWorksAtOnceAndOutlastsAnEarlyFault(t *testing.T) {
+	q := realQuorum(t)
+	p := q.peer(guard.TTL(time.Hour))
+	require.NoError(q, p.guard().WithLock(q.ctx, nothing))
+	q.untilMissing(p)
+	q.members[0].server.Kill()
+	require.NoError(q, p.guard().WithLock(q.ctx, nothing))
+	q.until("the log names the server", func() bool { return p.log.count("does not count") > 0 })
+}
+
+func TestRestartOfAWholeQuorumIsWaitedOut(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		lease := q.lock(q.warmPeer(guard.TTL(time.Minute)).process)
+		began := time.Now()
+		for _, m := range q.members {
+			m.restart()
+		}
+		q.wait(lease.Context().Done())
+		q.lock(q.peer(guard.TTL(time.Minute)).process)
+		assert.InDelta(q, 60, time.Since(began).Seconds(), 2)
+	})
+}
+
+func TestWithoutAMajorityHoldersAreToldAndCallsAreUnavailable(t *testing.T) {
+	for what, strike := range map[string]func(*redistest.Proxy){
+		"refused": (*redistest.Proxy).Down, "silent": func(p *redistest.Proxy) { p.Stall(redistest.All) },
+	} {
+		t.Run(what, func(t *testing.T) {
+			simulatedQuorum(t, 3, func(q *quorum) {
+				events := &recorder{}
+				servers, p := q.inOrder(), q.warmPeer(guard.Observe(events))
+				holder := q.start(p.guard().WithLockContext).inside()
+				successor := q.start(q.warmPeer().guard().WithLockContext).outside()
+				strike(p.to[servers[1]])
+				strike(p.to[servers[2]])
+				q.wait(holder.ctx.Done())
+				successor.outside()
+				require.ErrorIs(q, context.Cause(holder.ctx), guard.ErrLost)
+				require.NoError(q, successor.inside().finish())
+				require.ErrorIs(q, holder.finish(), guard.ErrLost)
+
+				for _, err := range []error{p.Health(q.ctx), p.guard().WithLock(q.ctx, q.mustNotRun, guard.NoWait())} {
+					require.ErrorIs(q, err, guard.ErrUnavailable)
+					require.ErrorContains(q, err, "1 of 3 servers count, and 2 must: 127.0.0.1:")
+				}
+				waiter := q.start(p.guard().WithLockContext).outside()
+				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()), "the waiter keeps the first server")
+				p.to[servers[2]].Heal()
+				waiter.inside()
+				q.until("the pause ends", func() bool { return p.log.count("locks have resumed") == 1 })
+				assert.Equal(q, what == "refused", strings.Contains(strings.Join(events.take(), ","), string(guard.EventRenewalFailed)))
+			})
+		})
+	}
+}
+
+func TestQuorumClientsThatSeeDifferentServersAllGetIn(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		var waiters []*call
+		blocker := q.lock(q.warmPeer().process)
+		for _, m := range q.members {
+			p := q.peer()
+			p.to[m].Down()
+			waiters = append(waiters, q.start(p.guard().WithLockContext).outside())
+		}
+		require.NoError(q, blocker.Unlock())
+		for _, waiter := range waiters {
+			waiter.leave()
+		}
+		for _, waiter := range waiters {
+			require.NoError(q, waiter.finish())
+		}
+	})
+}
