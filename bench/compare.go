@@ -15,7 +15,7 @@ import (
 // figures is a run in the terms of the table.
 type figures struct{ rate, waitMS, fairness, cpuMicros, allocs float64 }
 
-func compare(s *session, server *redistest.Server) {
+func peers(s *session, server *redistest.Server) []library {
 	libraries := []library{
 		inGo("guard", guardClient), inGo("redsync", redsyncClient), inGo("redislock", redislockClient),
 		inGo("rueidislock", rueidislockClient), inGo("floor", floorClient),
@@ -23,8 +23,15 @@ func compare(s *session, server *redistest.Server) {
 	if *withRedisson {
 		libraries = slices.Insert(libraries, len(libraries)-1, library{"Redisson", startRedisson(s, server.Addr).bench})
 	}
+	return libraries
+}
+
+func compare(s *session, servers []*redistest.Server, libraries []library) {
 	libraries = slices.DeleteFunc(libraries, func(l library) bool { return !matches(*only, l.name) })
-	delayed := startDelayed(s, server.Addr)
+	var direct, delayed []string
+	for _, server := range servers {
+		direct, delayed = append(direct, server.Addr), append(delayed, startDelayed(s, server.Addr, time.Millisecond))
+	}
 
 	var ratios []string
 	fmt.Println("| Workload | Library | Holds/s | p99.9 wait, ms | Fairness | Redis CPU, µs/hold | Allocs/hold |\n|---|---|--:|--:|--:|--:|--:|")
@@ -32,13 +39,13 @@ func compare(s *session, server *redistest.Server) {
 		if !matches(*rows, w.name) {
 			continue
 		}
-		addr, measured := server.Addr, map[string][]figures{}
+		addrs, measured := direct, map[string][]figures{}
 		if w.delayed {
-			addr = delayed
+			addrs = delayed
 		}
 		for range *rounds { // interleaved, so that a noisy spell hits all alike
 			for _, l := range libraries {
-				measured[l.name] = append(measured[l.name], measure(server, l, addr, w))
+				measured[l.name] = append(measured[l.name], measure(servers, l, addrs, w))
 			}
 		}
 
@@ -70,10 +77,10 @@ func compare(s *session, server *redistest.Server) {
 	fmt.Printf("\n| guard ÷ the best Go peer | Holds/s | p99.9 wait |\n|---|--:|--:|\n%s\n", strings.Join(ratios, "\n"))
 }
 
-func measure(server *redistest.Server, l library, addr string, w workload) figures {
+func measure(servers []*redistest.Server, l library, addrs []string, w workload) figures {
 	var cpu time.Duration
-	r := l.run(addr, w, func() { cpu = cpuTime(server) })
-	cpu = cpuTime(server) - cpu
+	r := l.run(addrs, w, func() { cpu = cpuTime(servers...) })
+	cpu = cpuTime(servers...) - cpu
 
 	var holds, squares float64
 	for _, n := range r.Holds {
@@ -103,8 +110,11 @@ func medians(all []figures) figures {
 	}
 }
 
-func cpuTime(server *redistest.Server) time.Duration {
-	return time.Duration((number(server, "used_cpu_sys") + number(server, "used_cpu_user")) * float64(time.Second))
+func cpuTime(servers ...*redistest.Server) (total time.Duration) {
+	for _, server := range servers {
+		total += time.Duration((number(server, "used_cpu_sys") + number(server, "used_cpu_user")) * float64(time.Second))
+	}
+	return total
 }
 
 func number(server *redistest.Server, field string) float64 {

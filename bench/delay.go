@@ -13,16 +13,13 @@ import (
 	"github.com/guard/guard/internal/redistest"
 )
 
-const (
-	proxyEnv = "GUARD_BENCH_PROXY"
-	oneWay   = 500 * time.Microsecond
-)
+const proxyEnv = "GUARD_BENCH_PROXY"
 
-// startDelayed returns the address of a proxy that adds 1 ms to a round trip.
+// startDelayed returns the address of a proxy that adds trip to a round trip.
 // It is a process of its own, so that its work counts for no library.
-func startDelayed(s *session, upstream string) (addr string) {
+func startDelayed(s *session, upstream string, trip time.Duration) (addr string) {
 	proxy := exec.Command(must(os.Executable()))
-	proxy.Env, proxy.Stderr = append(os.Environ(), proxyEnv+"="+upstream), os.Stderr
+	proxy.Env, proxy.Stderr = append(os.Environ(), fmt.Sprintf("%s=%s %d", proxyEnv, upstream, trip/2)), os.Stderr
 	output := must(proxy.StdoutPipe())
 	startChild(s, proxy)
 	must(fmt.Fscanln(output, &addr))
@@ -35,17 +32,20 @@ func startChild(t redistest.TB, child *exec.Cmd) {
 	t.Cleanup(func() { _, _ = child.Process.Kill(), child.Wait() })
 }
 
-func serveDelayed(upstream string) {
+func serveDelayed(settings string) {
+	var upstream string
+	var oneWay time.Duration
+	must(fmt.Sscan(settings, &upstream, &oneWay))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	fmt.Println(listener.Addr())
 	for {
 		client, server := must(listener.Accept()), must(net.Dial("tcp", upstream))
-		go forward(client, server)
-		go forward(server, client)
+		go forward(client, server, oneWay)
+		go forward(server, client, oneWay)
 	}
 }
 
-func forward(from, to net.Conn) {
+func forward(from, to net.Conn, oneWay time.Duration) {
 	type packet struct {
 		data []byte
 		due  time.Time

@@ -25,7 +25,9 @@ var (
 	rows         = flag.String("rows", "", "run only the rows that match this `regexp`")
 	only         = flag.String("libraries", "", "run only the libraries that match this `regexp`")
 	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock; needs java and mvn")
-	withReplica  = flag.Bool("replica", false, "attach a replica to the server")
+	replicas     = flag.Int("replicas", 0, "attach this many replicas to the server")
+	quorum       = flag.Bool("quorum", false, "compare with redsync on three independent servers instead")
+	trips        = flag.Bool("trips", false, "count the round trips of each kind of call instead")
 	scale        = flag.Bool("scale", false, "measure how guard scales instead")
 	sweep        = flag.Bool("sweep", false, "measure instead what clearing dead locks costs a cache; takes minutes")
 	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
@@ -34,8 +36,8 @@ var (
 func main() {
 	log.SetFlags(0)
 	logging.Disable()
-	if upstream := os.Getenv(proxyEnv); upstream != "" {
-		serveDelayed(upstream)
+	if settings := os.Getenv(proxyEnv); settings != "" {
+		serveDelayed(settings)
 	}
 	flag.Parse()
 
@@ -45,20 +47,33 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	server := redistest.Start(s)
-	if *withReplica {
+	server := startServers(s, 1)[0]
+	for range *replicas {
 		redistest.StartReplica(s, server)
 	}
-	redistest.Eventually(s, "the server is old enough to be believed at once", func() bool { return number(server, "uptime_in_seconds") > 2 })
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
 	switch {
 	case *scale:
 		measureScale(server)
 	case *sweep:
 		measureSweep(s, server)
+	case *trips:
+		countTrips(s, server)
+	case *quorum:
+		compare(s, startServers(s, 3), []library{inGo("guard", guardClient), inGo("redsync", redsyncClient)})
+		measurePauses(s)
 	default:
-		compare(s, server)
+		compare(s, []*redistest.Server{server}, peers(s, server))
 	}
+}
+
+// startServers returns servers that are old enough for a Client to believe them at once.
+func startServers(s *session, n int) (servers []*redistest.Server) {
+	for range n {
+		servers = append(servers, redistest.Start(s))
+	}
+	redistest.Eventually(s, "the servers have been up for a while", func() bool { return number(servers[n-1], "uptime_in_seconds") > 2 })
+	return servers
 }
 
 func matches(pattern, name string) bool { return must(regexp.MatchString(pattern, name)) }

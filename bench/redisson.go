@@ -53,12 +53,12 @@ func (r *redisson) do(words ...any) string {
 	return string(r.answer())
 }
 
-func (r *redisson) bench(addr string, w workload, warm func()) (result run) {
+func (r *redisson) bench(addrs []string, w workload, warm func()) (result run) {
 	drive := func(d time.Duration) string {
 		return r.do("bench", runs.Add(1), w.goroutines, w.shared, w.hold.Nanoseconds(), w.pause.Nanoseconds(), d.Nanoseconds())
 	}
-	r.do("connect", addr, w.clients)
-	defer r.do("connect", addr, 0)
+	r.do("connect", addrs[0], w.clients)
+	defer r.do("connect", addrs[0], 0)
 	if drive(100 * time.Millisecond); !r.jitted[w] {
 		drive(15 * time.Second)
 		r.jitted[w] = true

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
@@ -38,6 +37,7 @@ func measureScale(server *redistest.Server) {
 		{"goroutines waiting on one name", 10_000, trial.waiting},
 		{"readers of one name", 10_000, trial.readers},
 		{"permit holders of one name", 10_000, trial.permits},
+		{"names in one WithLocks", 10_000, trial.together},
 		{"names used once", 1_000_000, trial.names},
 	} {
 		for _, size := range []int{c.size / 10, c.size} {
@@ -51,12 +51,6 @@ func measureScale(server *redistest.Server) {
 			}
 		}
 	}
-}
-
-func connectGuard(addr string) (*guard.Client, func()) {
-	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	client := guard.NewClient(rdb)
-	return client, func() { check(errors.Join(client.Close(), rdb.Close())) }
 }
 
 // each calls f for every index below the size, from 64 goroutines.
@@ -178,3 +172,21 @@ func (t trial) scripts() float64 {
 }
 
 func nothing(int) error { return nil }
+
+func (t trial) together() string {
+	names := numbered("together:", t.size)
+	var took time.Duration
+	for range 2 { // the first loads the scripts
+		began := time.Now()
+		check(t.client.WithLocks(t.ctx, names, func(context.Context) error { return nil }))
+		took = time.Since(began)
+	}
+	return took.Round(time.Millisecond).String()
+}
+
+func numbered(prefix string, n int) (names []string) {
+	for i := range n {
+		names = append(names, prefix+strconv.Itoa(i))
+	}
+	return names
+}

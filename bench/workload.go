@@ -18,7 +18,7 @@ type workload struct {
 	clients, goroutines int  // goroutines per client
 	shared              bool // one name for all, or a name each
 	hold, pause         time.Duration
-	delayed             bool
+	delayed, timesGaps  bool
 }
 
 var workloads = []workload{
@@ -37,19 +37,20 @@ type run struct {
 	Holds  []int         // by goroutine
 	P999   time.Duration // of all waits, including those that the end cut short
 	allocs uint64
+	gap    time.Duration // the longest between two entries, if the workload timesGaps
 }
 
 // library runs a workload, and calls warm when it starts to count.
 type library struct {
 	name string
-	run  func(addr string, w workload, warm func()) run
+	run  func(addrs []string, w workload, warm func()) run
 }
 
-func inGo(name string, connect func(string, workload) client) library {
-	return library{name, func(addr string, w workload, warm func()) run {
+func inGo(name string, connect func([]string, workload) client) library {
+	return library{name, func(addrs []string, w workload, warm func()) run {
 		var clients []client
 		for range w.clients {
-			c := connect(addr, w)
+			c := connect(addrs, w)
 			defer c.close()
 			clients = append(clients, c)
 		}
@@ -64,12 +65,13 @@ var runs atomic.Int64 // keeps each run's names apart from what the last left he
 func drive(clients []client, w workload, d time.Duration) run {
 	id, workers := runs.Add(1), len(clients)*w.goroutines
 	result, waits := run{Holds: make([]int, workers)}, make([][]time.Duration, workers)
-	inside := make([]atomic.Int32, workers)
+	inside, lastEntry := make([]atomic.Int32, workers), time.Now()
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)
 
 	ctx, cancel := context.WithCancel(context.Background())
+	end := time.Now().Add(d)
 	time.AfterFunc(d, cancel)
 	var running sync.WaitGroup
 	for i := range workers {
@@ -84,6 +86,9 @@ func drive(clients []client, w workload, d time.Duration) run {
 				waits[i], entered = append(waits[i], time.Since(began)), true
 				if inside[lock].Add(1) != 1 && ctx.Err() == nil { // at the end, rueidislock frees what is still held
 					log.Panicf("two holders of %s", name)
+				}
+				if w.timesGaps {
+					result.gap, lastEntry = max(result.gap, time.Since(lastEntry)), time.Now()
 				}
 				clock.sleep(w.hold)
 				inside[lock].Add(-1)
@@ -101,6 +106,7 @@ func drive(clients []client, w workload, d time.Duration) run {
 		})
 	}
 	running.Wait()
+	result.gap = max(result.gap, end.Sub(lastEntry))
 
 	runtime.ReadMemStats(&after)
 	all := slices.Concat(waits...)
