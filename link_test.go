@@ -3,6 +3,7 @@ package guard_test
 import (
 	"bytes"
 	"context"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/memredis"
@@ -78,5 +80,28 @@ func TestUnprotectedClientAsksAboutEvictionAfterBeingIdle(t *testing.T) {
 		p.net.Watch(func(request []byte) { asked.CompareAndSwap(false, bytes.Contains(request, []byte("\ninfo\r"))) })
 		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 		assert.True(e, asked.Load())
+	})
+}
+
+// Each dial costs CPU, so a process that is short of it could otherwise never catch up.
+func TestSlowAnswersCauseNoStormOfDials(t *testing.T) {
+	simulated(t, func(e *env) {
+		var dials atomic.Int32
+		rdb, network := e.connect(func(o *redis.Options) {
+			dial := o.Dialer
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				dials.Add(1)
+				return dial(ctx, network, addr)
+			}
+		})
+		network.Delay(400 * time.Millisecond)
+		p := e.processOn(rdb, guard.MaxWait(time.Minute))
+		var group errgroup.Group
+		for _, name := range manyNames(200) {
+			time.Sleep(25 * time.Millisecond)
+			group.Go(func() error { return guard.New(p.Client, name, 0).WithLock(e.ctx, nothing) })
+		}
+		require.NoError(e, group.Wait())
+		assert.Less(e, dials.Load(), int32(80))
 	})
 }

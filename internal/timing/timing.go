@@ -203,8 +203,9 @@ const (
 // Connections.
 const (
 	// BatchStall is how long calls wait behind batches that don't finish, before
-	// they get a connection of their own.
-	BatchStall = 10 * time.Millisecond
+	// they get a connection of their own. It grows to LongestStall while batches are slow.
+	BatchStall   = 10 * time.Millisecond
+	LongestStall = 500 * time.Millisecond
 
 	// Inline is the longest that a caller waits for a reply on its own goroutine,
 	// where it cannot see its context end. It does so only while replies are Quick.

@@ -27,6 +27,7 @@ type batcher struct {
 	idle     int  // workers that are parked and have no signal coming
 	summoned bool // a worker is on its way to the queue
 	flushed  bool // a batch has finished since the watchdog was set
+	lastTook time.Duration
 	watchdog *time.Timer
 	corks    int
 	lastMany time.Time // when more calls were queued than lanes could take
@@ -81,8 +82,14 @@ func (b *batcher) summon(maxWorkers int) {
 		b.sender.spawn(b.run)
 	case b.watchdog == nil:
 		b.flushed = false
-		b.watchdog = time.AfterFunc(timing.BatchStall, b.checkStall)
+		b.watchdog = time.AfterFunc(b.patience(), b.checkStall)
 	}
+}
+
+// patience is how long a batch may take before it looks hung. Each worker needs
+// a connection, and a process that is short of CPU would do nothing but dial.
+func (b *batcher) patience() time.Duration {
+	return min(max(timing.BatchStall*time.Duration(b.workers-1), 2*b.lastTook), timing.LongestStall)
 }
 
 // checkStall adds a worker if no batch has finished, so that no call waits for a hung one.
@@ -108,10 +115,11 @@ func (b *batcher) run() {
 			continue // another worker got there first
 		}
 		b.mu.Unlock()
+		began := time.Now()
 		b.flush(batch)
 		clear(batch)
 		b.mu.Lock()
-		b.flushed = true
+		b.flushed, b.lastTook = true, time.Since(began)
 	}
 	b.workers--
 }
