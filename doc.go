@@ -16,6 +16,9 @@
 // A lock is shared by every process, but a Guard's resource is an ordinary value
 // in its own. Only a [Value] keeps its resource in Redis, where all can see it.
 //
+// [NewClient] keeps locks on one server, Sentinel or Cluster, and
+// [NewQuorumClient] on a majority of independent servers.
+//
 // Constructors do no I/O and cannot fail: a bad argument is [ErrInvalid] on use.
 // Everything is safe for concurrent use. Make one [Client] per process; the
 // other types are cheap to make per request.
@@ -37,9 +40,9 @@
 //
 // # Losing a lock
 //
-// A lock is a lease: it expires unless it is renewed. A holder that cannot renew it has its context cancelled,
-// with cause [ErrLost], before Redis lets anyone else in. Long work should
-// therefore use WithLockContext and watch that context. Nothing can stop a
-// process that is frozen past its lease, so pass the [Token] to outside stores
-// that can reject a stale one.
+// A lock is a lease: it expires unless it is renewed. A holder that cannot renew
+// it has its context cancelled, with cause [ErrLost], before Redis lets anyone
+// else in. Long work should therefore use WithLockContext and watch that context.
+// Nothing can stop a process that is frozen past its lease, so pass the [Token]
+// to outside stores that can reject a stale one.
 package guard

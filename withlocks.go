@@ -8,9 +8,10 @@ import (
 	"github.com/guard/guard/internal/engine"
 )
 
-// WithLocks calls fn while holding all the named mutexes. It takes them in
-// sorted order, so that calls with overlapping names cannot deadlock; a name may
-// repeat. If one cannot be had, it frees the others. [MaxWait] covers the whole call.
+// WithLocks calls fn while holding all the named mutexes. It tries them all at
+// once, but waits for them in sorted order, so that calls with overlapping names
+// cannot deadlock; a name may repeat. If one cannot be had, it frees the others.
+// [MaxWait] covers the whole call.
 //
 // fn's context has a [Token] for each name, and ends if any of the locks is lost.
 // Otherwise it is like [Guard.WithLockContext].
