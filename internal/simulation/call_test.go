@@ -43,7 +43,7 @@ func (c *client) newCall() {
 
 func (k *call) open() {
 	if !k.returned {
-		k.latest = k.newTicket(k.wish, k.onChange)
+		k.latest = k.links[0].newTicket(k.wish, k.onChange)
 		k.latest.poll()
 	}
 }

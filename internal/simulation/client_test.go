@@ -10,6 +10,7 @@ import (
 type client struct {
 	*world
 	name    string
+	links   []*link // by server
 	tickets []*ticket
 	calls   int // that have yet to return
 
@@ -20,11 +21,15 @@ type client struct {
 	setBack    time.Duration // how far its wall clock has been
 }
 
-func newClient(w *world, name string) *client {
-	c := &client{world: w, name: name, subscribed: true, calls: 2}
+func (w *world) newClient(newCall func(*client)) *client {
+	c := &client{world: w, name: string(rune('a' + len(w.clients))), subscribed: true, calls: 2}
+	w.clients = append(w.clients, c)
+	for _, n := range w.nodes {
+		c.links = append(c.links, &link{client: c, node: n, onPoll: func() {}})
+	}
 	spread := pick(w, w.latency, ttl)
 	for range c.calls {
-		c.after(w.upTo(spread), c.newCall)
+		c.after(w.upTo(spread), func() { newCall(c) })
 	}
 	// One clock must be right, so a client gets one kind of trouble with them.
 	for _, trouble := range []func(){pick(w, c.suspend, c.suspend, c.setClockBack), c.freeze, c.disconnect, c.crash} {
@@ -37,7 +42,7 @@ func newClient(w *world, name string) *client {
 
 func (c *client) clock() lease.Instant {
 	monotonic := c.now.Add(-c.stoodStill)
-	if c.now.Before(c.asleepUntil) {
+	if c.asleep() {
 		monotonic = c.asleepUntil.Add(-c.stoodStill) // as it will read on waking
 	}
 	now := lease.Instant{Time: monotonic, Wall: c.now.Add(-c.setBack).UnixNano()}
@@ -61,10 +66,27 @@ func (c *client) after(d time.Duration, do func()) {
 	c.world.after(d, func() { c.whenAwake(fire) })
 }
 
+// alarm is a timer that can be moved.
+type alarm struct{ at time.Time }
+
+// set does nothing if the time is the same, so a tick that changes nothing is the last.
+func (a *alarm) set(c *client, at time.Time, ring func()) {
+	if !at.Equal(a.at) && !at.IsZero() {
+		c.after(at.Sub(c.clock().Time), func() {
+			if at.Equal(a.at) {
+				ring()
+			}
+		})
+	}
+	a.at = at
+}
+
+func (c *client) asleep() bool { return c.now.Before(c.asleepUntil) }
+
 func (c *client) whenAwake(do func()) {
 	switch {
 	case c.crashed:
-	case c.now.Before(c.asleepUntil):
+	case c.asleep():
 		// Goroutines resume in any order.
 		c.world.after(c.asleepUntil.Sub(c.now)+c.upTo(time.Millisecond), func() { c.whenAwake(do) })
 	default:

@@ -19,7 +19,7 @@ func (w *world) send(e errand) {
 		return
 	}
 	run := func() bool {
-		done := script.Done(w.server.run(e.call))
+		done := script.Done(w.nodes[0].run(e.call))
 		w.log("Redis runs %s: %v", e.name, done)
 		e.onRun(done)
 		return done
@@ -56,7 +56,7 @@ func (h *hold) downgrade() {
 	h.world.send(errand{
 		name: "the downgrade of " + h.request.ID, call: h.request.Downgrade(h.token), wanted: h.inside,
 		onRun: func(done bool) {
-			if token, weight := h.server.grant(&h.request); done && (token != h.token || weight != 1) {
+			if token, weight := h.node.grant(&h.request); done && (token != h.token || weight != 1) {
 				h.violated("downgrade", "%s had %d, and now has %d with weight %d", h.request.ID, h.token, token, weight)
 			}
 			if !done && h.inside() {
@@ -87,7 +87,7 @@ func (h *hold) breakByToken(token int64) {
 			}
 			h.broken[h.token] = true
 			for _, other := range h.holds {
-				if held, _ := h.server.grant(&other.request); held == h.token {
+				if held, _ := h.node.grant(&other.request); held == h.token {
 					h.violated("break", "%s still holds after the break of %d", other.request.ID, token)
 				}
 			}

@@ -13,6 +13,8 @@ import (
 var (
 	errNetwork = errors.New("network")
 	errUnacked = errors.New("unacknowledged")
+
+	refused = lease.Reply{Err: errNetwork, NotRun: true}
 )
 
 // fault decides whether one happens, at a share of the world's rate.
@@ -27,28 +29,46 @@ func (w *world) delay() time.Duration {
 	return w.upTo(w.latency)
 }
 
-// send gives a request exactly one reply, as the wire does. An acquire or a
-// release is repeated only by its lease, which has to know how many may have run.
-func (t *ticket) send(request lease.Request) {
-	call := t.call(request)
+// exchange gives a request exactly one reply, as the wire does.
+func (l *link) exchange(run func() lease.Reply, onReply func(lease.Reply)) {
+	began := l.begin()
 	respond := func(reply lease.Reply) {
-		reply.To = request
-		t.world.after(t.delay(), func() { t.whenAwake(func() { t.step(reply) }) })
+		l.world.after(l.delay(), func() {
+			l.whenAwake(func() {
+				l.end(began, reply.Err)
+				onReply(reply)
+			})
+		})
 	}
-	runUnheard := func() { t.world.after(t.delay(), func() { t.run(request.Verb, call) }) }
 	switch {
-	case t.fault(.1):
-		respond(lease.Reply{Err: errNetwork, NotRun: true})
-	case t.fault(.15): // lost on the way there
+	case l.isCut() && l.silent:
+		l.world.after(longestDelay, func() { respond(lease.Reply{Err: errNetwork}) })
+	case l.isCut(), l.fault(.1):
+		respond(refused)
+	case l.fault(.15): // lost on the way there
 		respond(lease.Reply{Err: errNetwork})
-	case t.fault(.25): // lost on the way back, or run after its sender gave up
-		runUnheard()
+	case l.fault(.25): // lost on the way back, or run after its sender gave up
+		l.carry(func() { run() })
 		respond(lease.Reply{Err: errNetwork})
 	default:
-		t.world.after(t.delay(), func() { respond(t.run(request.Verb, call)) })
+		l.carry(func() { respond(run()) })
 	}
+}
+
+func (l *link) carry(arrive func()) {
+	l.world.after(l.delay()+l.node.slowness(), func() { l.node.whenThawed(arrive) })
+}
+
+// send repeats neither an acquire nor a release, since the lease has to know how many may have run.
+func (t *ticket) send(request lease.Request) {
+	call := t.call(request)
+	run := t.onKnownRun(func() lease.Reply { return t.run(request.Verb, call) })
+	t.exchange(run, func(reply lease.Reply) {
+		reply.To = request
+		t.step(reply)
+	})
 	if request.Verb == lease.Renew && t.fault(.1) {
-		runUnheard()
+		t.carry(func() { run() })
 	}
 }
 
@@ -64,8 +84,8 @@ func (t *ticket) call(request lease.Request) wire.Call {
 }
 
 func (t *ticket) run(verb lease.Verb, call wire.Call) lease.Reply {
-	value := t.server.run(call)
-	t.log("Redis runs the %s of %s: %v", verbs[verb], t.request.ID, value)
+	value := t.node.run(call)
+	t.log("%s runs the %s of %s: %v", t.node.name, verbs[verb], t.request.ID, value)
 	reply := lease.Reply{Replicated: t.replicas}
 	if t.replicas && t.fault(.3) {
 		reply.Unacked = errUnacked
@@ -84,11 +104,15 @@ func (w *world) clientOn(channel string) *client {
 	return w.clients[slices.IndexFunc(w.clients, func(c *client) bool { return c.name == channel })]
 }
 
-func (w *world) listening(channel string) bool { return w.clientOn(channel).subscribed }
+func (n *node) listening(channel string) bool {
+	c := n.world.clientOn(channel)
+	l := c.links[slices.Index(c.nodes, n)]
+	return c.subscribed && !l.isCut() && l.restarts == n.restarts
+}
 
-func (w *world) publish(channel, payload string) {
-	c := w.clientOn(channel)
-	if !c.subscribed || w.fault(.3) {
+func (n *node) publish(channel, payload string) {
+	w, c := n.world, n.world.clientOn(channel)
+	if !n.listening(channel) || w.fault(.3) {
 		return
 	}
 	id, news, _ := script.ParseMessage(payload)

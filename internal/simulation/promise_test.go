@@ -54,16 +54,14 @@ func (h *hold) leave(keepUntil time.Time) {
 // trusted reports whether the holder would believe in its hold, if it looked now.
 // MinHold makes that last, but no longer than the lease: its release may be lost.
 func (h *hold) trusted() bool {
-	view := h.lease // a copy, as looking must change nothing
+	view := h.lease
 	if h.left {
 		view = h.asLeft
 	}
 	if h.crashed || h.broken[h.token] || h.left && !h.now.Before(h.keepUntil) {
 		return false
 	}
-	now := h.clock()
-	view.Step(now, lease.Look{})
-	return view.Status(now.Time).State == lease.Granted
+	return h.peek(view) == lease.Granted
 }
 
 // checkHolders also asks Redis, which shows a fault even if no rival was there to use it.
@@ -79,7 +77,7 @@ func (w *world) checkHolders() {
 		if free -= more; free < 0 {
 			w.violated("exclusion", "%s holds beyond the limit", r.ID)
 		}
-		if token, weight := w.server.grant(r); token != h.token || weight < h.weight {
+		if token, weight := h.node.grant(r); token != h.token || weight < h.weight {
 			w.violated("exclusion", "%s trusts %d with weight %d, but Redis has %d with %d", r.ID, h.token, h.weight, token, weight)
 		}
 	}
@@ -103,8 +101,8 @@ func (t *ticket) checkOutput(now lease.Instant, in lease.Input, out lease.Output
 	}
 }
 
-// checkProgress runs long after the last fault.
-func (w *world) checkProgress() {
+// checkProgress runs long after the last fault. A key may linger for what is left of a lease.
+func (w *world) checkProgress(linger time.Duration) {
 	if w.breaking > 0 {
 		w.violated("progress", "%d breaks never returned", w.breaking)
 	}
@@ -121,12 +119,10 @@ func (w *world) checkProgress() {
 			}
 		}
 	}
-	// Only MinHold, or after a fault a ticket that nobody could remove, may be left.
-	linger := ttl
-	if w.faultRate > 0 {
-		linger = 2 * ttl
-	}
-	if w.server.advance(w.now.Add(linger + 2*time.Millisecond)); w.server.mini.Exists(key) {
-		w.violated("progress", "the key outlives its tickets")
+	w.advance(w.now.Add(linger + 2*time.Millisecond))
+	for _, n := range w.nodes {
+		if n.mini.Exists(key) {
+			w.violated("progress", "the key on %s outlives its tickets", n.name)
+		}
 	}
 }

@@ -16,16 +16,35 @@ var (
 	firstSeed = flag.Uint64("first-seed", 1, "the seed to start from")
 )
 
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // miniredis makes a Lua state for every script, and the live heap is tiny
+	m.Run()
+}
+
+func requireNoViolation(t *testing.T, w *world, seed uint64) {
+	if w.violation != nil || *seeds == 1 {
+		t.Log("\n" + strings.Join(w.trace, "\n"))
+	}
+	require.NoError(t, w.violation, "replay with -run %s -first-seed %d -seeds 1", t.Name(), seed)
+}
+
+// requireFound looks for a seed that breaks a promise, which must be one of those named.
+func requireFound(t *testing.T, promises string, from uint64, run func(seed uint64) *world) {
+	for seed := from; seed < from+2000; seed++ {
+		if w := run(seed); w.violation != nil {
+			require.Regexp(t, "^("+promises+")", w.violation.Error())
+			t.Logf("seed %d: %v", seed, w.violation)
+			return
+		}
+	}
+	t.Error("no seed found it")
+}
+
 func TestSeeds(t *testing.T) {
-	// miniredis makes a Lua state for every script, and the live heap is tiny.
-	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	s, holds, downgrades, breaks := newServer(t), 0, 0, 0
 	for i := range *seeds {
 		w := simulate(s, *firstSeed+i, flaw{})
-		if w.violation != nil || *seeds == 1 {
-			t.Log("\n" + strings.Join(w.trace, "\n"))
-		}
-		require.NoError(t, w.violation, "replay with -first-seed %d -seeds 1", *firstSeed+i)
+		requireNoViolation(t, w, *firstSeed+i)
 		holds, downgrades, breaks = holds+len(w.holds), downgrades+w.downgrades, breaks+len(w.broken)
 	}
 	t.Logf("%d seeds, %d holds, %d downgrades, %d breaks", *seeds, holds, downgrades, breaks)
@@ -49,6 +68,12 @@ type flaw struct {
 
 	passesUnannounced bool // a ticket does not say that its grant may be passed on
 	writesUntilReply  bool // a downgraded lease reads only once Redis has answered
+
+	// In a quorum.
+	youngCount  bool // a server counts as soon as it has restarted
+	noStamp     bool // a claim is told that its stamp is recorded, and none is sent
+	ownOrder    bool // each client takes the servers in an order of its own
+	neverQueues bool // a waiter only tries, again and again
 }
 
 func rewrite[In lease.Input](change func(lease.Instant, In) lease.Input) flaw {
@@ -86,14 +111,7 @@ func TestFlawsAreFound(t *testing.T) {
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := newServer(t)
-			for seed := test.from; seed < test.from+2000; seed++ {
-				if w := simulate(s, seed, test.flaw); w.violation != nil {
-					require.Regexp(t, "^("+test.breaks+")", w.violation.Error())
-					t.Logf("seed %d: %v", seed, w.violation)
-					return
-				}
-			}
-			t.Error("no seed found it")
+			requireFound(t, test.breaks, test.from, func(seed uint64) *world { return simulate(s, seed, test.flaw) })
 		})
 	}
 }

@@ -2,7 +2,6 @@ package simulation_test
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
@@ -11,21 +10,22 @@ import (
 
 // ticket drives a lease, as package store does.
 type ticket struct {
-	*client
+	*link
 	request  script.Request
 	lease    lease.Ticket
 	onChange func(lease.Status)
 
-	wakeAt    time.Time
+	alarm     alarm
 	heldUnder int64 // the token, once its call has entered and until it is told of a loss
 	done      bool
 }
 
-func (c *client) newTicket(request script.Request, onChange func(lease.Status)) *ticket {
+func (l *link) newTicket(request script.Request, onChange func(lease.Status)) *ticket {
+	c := l.client
 	if request.ID = fmt.Sprint(c.name, ".", len(c.tickets)+1); request.Owner.ID == "" {
 		request.Owner = script.Owner{ID: request.ID, Field: request.ID}
 	}
-	t := &ticket{client: c, request: request, lease: lease.New(request.TTL, request.Notice), onChange: onChange}
+	t := &ticket{link: l, request: request, lease: lease.New(request.TTL, request.Notice), onChange: onChange}
 	c.tickets = append(c.tickets, t)
 	c.log("%s wants %d for %s: TTL %v, try %v, re-entry %v", request.ID, request.Weight, request.Owner.Field, request.TTL, request.Try, request.Reenter != 0)
 	return t
@@ -42,7 +42,7 @@ func (t *ticket) step(in lease.Input) {
 	}
 	t.checkOutput(now, in, out)
 	t.done = t.done || out.Done
-	t.arm(now.Time, out.WakeAt)
+	t.alarm.set(t.client, out.WakeAt, func() { t.step(lease.Tick{}) })
 	if out.Send.Verb != lease.None {
 		t.log("%s sends its %s", t.request.ID, verbs[out.Send.Verb])
 		t.send(out.Send)
@@ -52,16 +52,11 @@ func (t *ticket) step(in lease.Input) {
 	}
 }
 
-// arm sets the timer only when its time changes, so a tick that changes nothing stalls the ticket.
-func (t *ticket) arm(now, at time.Time) {
-	if !at.Equal(t.wakeAt) && !at.IsZero() {
-		t.after(at.Sub(now), func() {
-			if at.Equal(t.wakeAt) {
-				t.step(lease.Tick{})
-			}
-		})
-	}
-	t.wakeAt = at
+// peek returns the state that a lease would show if it were looked at now. It takes a copy, so nothing changes.
+func (c *client) peek(view lease.Ticket) lease.State {
+	now := c.clock()
+	view.Step(now, lease.Look{})
+	return view.Status(now.Time).State
 }
 
 func (t *ticket) status() lease.Status {

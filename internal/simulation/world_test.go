@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/wake"
 )
 
 const (
@@ -26,8 +27,8 @@ var start = time.UnixMicro(1_798_765_432_123_457)
 // world is the run of one seed.
 type world struct {
 	*rand.Rand
-	server *server
-	flaw   flaw
+	nodes []*node
+	flaw  flaw
 
 	kind      script.Kind
 	limit     int
@@ -35,7 +36,7 @@ type world struct {
 	faultRate float64
 	replicas  bool
 
-	now     time.Time // on the Redis clock
+	now     time.Time // the true time
 	events  []event   // in the order of their times
 	clients []*client
 	holds   []*hold // in the order of entry
@@ -53,31 +54,57 @@ type event struct {
 	do func()
 }
 
+func newWorld(servers []*server, seed uint64, f flaw) *world {
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), flaw: f, now: start, broken: map[int64]bool{}}
+	for i, s := range servers {
+		n := &node{server: s, world: w, name: fmt.Sprint("Redis ", i)}
+		s.reset(n)
+		w.nodes = append(w.nodes, n)
+	}
+	return w
+}
+
+var limits = map[script.Kind]int{script.Mutex: 1, script.Semaphore: 3, script.ReadWrite: math.MaxInt32}
+
+// simulate runs a seed on one server.
 func simulate(s *server, seed uint64, f flaw) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), server: s, flaw: f, now: start, broken: map[int64]bool{}}
-	s.reset(w)
+	w := newWorld([]*server{s}, seed, f)
 	w.kind = pick(w, script.Mutex, script.Mutex, script.Semaphore, script.ReadWrite)
-	w.limit = map[script.Kind]int{script.Mutex: 1, script.Semaphore: 3, script.ReadWrite: math.MaxInt32}[w.kind]
+	w.limit = limits[w.kind]
 	w.latency = pick(w, 20*time.Microsecond, time.Millisecond, 20*time.Millisecond) // tokens can outrun the first
 	w.faultRate = pick(w, 0, .1, .2, .3, .5, .5)
 	w.replicas = w.chance(.15)
 	w.log("%s, latency %v, fault rate %v, replicas %v", w.kind, w.latency, w.faultRate, w.replicas)
-	for i := range 2 + w.IntN(2) {
-		w.clients = append(w.clients, newClient(w, string(rune('a'+i))))
+	for range 2 + w.IntN(2) {
+		w.newClient((*client).newCall)
 	}
+	w.play(w.checkHolders)
 
-	for len(w.events) > 0 && w.violation == nil && w.now.Sub(start) < runLasts {
+	// Only MinHold, or after a fault a ticket that nobody could remove, may be left.
+	if w.faultRate > 0 {
+		w.checkProgress(2 * ttl)
+	} else {
+		w.checkProgress(ttl)
+	}
+	return w
+}
+
+// play runs the events until none is left, and check after each.
+func (w *world) play(check func()) {
+	for end := w.now.Add(runLasts); len(w.events) > 0 && w.violation == nil && w.now.Before(end); {
 		next := w.events[0]
 		w.events = w.events[1:]
-		if w.now = w.now.Add(time.Microsecond); next.at.After(w.now) { // no two scripts share a microsecond
-			w.now = next.at
-		}
-		s.advance(w.now)
+		w.advance(wake.Later(next.at, w.now.Add(time.Microsecond))) // no two scripts share a microsecond
 		next.do()
-		w.checkHolders()
+		check()
 	}
-	w.checkProgress()
-	return w
+}
+
+func (w *world) advance(to time.Time) {
+	w.now = to
+	for _, n := range w.nodes {
+		n.advance(to.Add(n.skew))
+	}
 }
 
 func (w *world) after(d time.Duration, do func()) {

@@ -1,0 +1,60 @@
+package simulation_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A quorum's seed runs many more scripts, so it gets one for so many of -seeds.
+const seedsPerQuorumSeed = 4
+
+func newServers(t *testing.T) (servers []*server) {
+	for range mostServers {
+		servers = append(servers, newServer(t))
+	}
+	return servers
+}
+
+func TestQuorumSeeds(t *testing.T) {
+	servers, count := newServers(t), max(*seeds/seedsPerQuorumSeed, 1)
+	holds, downgrades, restarts := 0, 0, 0
+	for i := range count {
+		q := simulateQuorum(servers, *firstSeed+i, flaw{})
+		requireNoViolation(t, q.world, *firstSeed+i)
+		holds, downgrades = holds+len(q.entries), downgrades+q.downgrades
+		for _, n := range q.nodes {
+			restarts += n.restarts
+		}
+	}
+	t.Logf("%d seeds, %d holds, %d downgrades, %d restarts", count, holds, downgrades, restarts)
+}
+
+func TestQuorumSeedReplaysExactly(t *testing.T) {
+	used := newServers(t)
+	var previous []string
+	for seed := range uint64(3) {
+		trace := simulateQuorum(used, seed, flaw{}).trace
+		require.Equal(t, trace, simulateQuorum(newServers(t), seed, flaw{}).trace)
+		require.NotEqual(t, previous, trace)
+		previous = trace
+	}
+}
+
+func TestQuorumFlawsAreFound(t *testing.T) {
+	for title, test := range map[string]struct {
+		flaw
+		breaks string
+		from   uint64
+	}{
+		"young servers count":     {flaw{youngCount: true}, "exclusion", 0},
+		"no stamp":                {flaw{noStamp: true}, "token order", 0},
+		"clients differ in order": {flaw{ownOrder: true}, "progress", 0},
+		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 0},
+	} {
+		t.Run(title, func(t *testing.T) {
+			servers := newServers(t)
+			requireFound(t, test.breaks, test.from, func(seed uint64) *world { return simulateQuorum(servers, seed, test.flaw).world })
+		})
+	}
+}
