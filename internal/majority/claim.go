@@ -33,12 +33,12 @@ type Claim struct {
 
 // vote is the claim's dealings with one server.
 type vote struct {
-	open    bool // there is a ticket
-	runID   string
-	opened  time.Time
-	weight  int
-	ticket  lease.Status
-	granted bool // it is, or was until it ended
+	open   bool // there is a ticket
+	runID  string
+	opened time.Time
+	weight int
+	ticket lease.Status
+	held   bool // at the Step before
 
 	stamped, stamping       script.Stamp
 	stampBegan, stampLatest time.Time // when stamping was first and last sent
@@ -95,10 +95,10 @@ func (c *Claim) Step(now time.Time, tickets []lease.Status, view *View) Output {
 	s := step{Claim: c, now: now, view: view, needed: Of(len(c.votes))}
 	for i := range c.votes {
 		if v := &c.votes[i]; v.open {
+			v.held = v.holds()
 			if v.ticket = tickets[i]; view.Servers[i].RunID != v.runID { // it may even be the new run that has granted it
 				v.ticket = lease.Status{State: lease.Ended, Answer: script.Answer{Status: script.Gone}, Err: lease.ErrGone}
 			}
-			v.granted = v.granted || v.ticket.State == lease.Granted
 		}
 	}
 	switch c.status.State {
@@ -141,6 +141,9 @@ func (s *step) dropEnded() {
 			}
 		case script.Busy, script.Foreign, script.Conflict, script.Deadlock:
 			next.refusal, next.retryAt = answer, s.now.Add(timing.TryAgain)
+			if s.status.State == lease.Granted {
+				next.retryAt = s.now.Add(timing.RenewAfter(s.request.TTL))
+			}
 		default:
 			if next.err, next.retryAt = v.ticket.Err, s.now.Add(timing.Skip); errors.As(next.err, &pause) && pause.Recheck.After(s.now) {
 				next.retryAt = pause.Recheck
@@ -176,7 +179,7 @@ func (s *step) open(i int) {
 
 func (s *step) giveBack(i int) {
 	if v := &s.votes[i]; v.open {
-		*v = vote{brokenOn: v.brokenOn}
+		*v = vote{}
 		s.out.GiveBack = append(s.out.GiveBack, i)
 	}
 }

@@ -1,11 +1,9 @@
 package majority
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/guard/guard/internal/lease"
-	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 )
@@ -18,16 +16,17 @@ func (s *step) hold() {
 	var ended, failed error
 	for _, v := range s.votes {
 		switch {
-		case v.holds() && v.ticket.Err == nil:
-			held, renewed = held+1, renewed+1
-		case v.holds():
-			held, failed = held+1, v.ticket.Err
-		case v.open && v.granted:
+		case !v.held: // a rival may have come and gone between another ticket's end and this one's grant
+		case !v.holds():
 			ended = v.ticket.Err
+		case v.ticket.Err != nil:
+			held, failed = held+1, v.ticket.Err
+		default:
+			held, renewed = held+1, renewed+1
 		}
 	}
 	if held < s.needed {
-		s.since, s.out.Lost = s.now, cmp.Or(ended, lease.ErrGone)
+		s.since, s.out.Lost = s.now, ended
 		s.report(lease.Status{State: lease.Ended, Answer: s.status.Answer, Err: s.out.Lost})
 		s.linger()
 		return
@@ -58,13 +57,12 @@ func (s *step) complete(i int) {
 	case v.open && v.weight != s.stamp.Weight: // it would keep readers waiting
 		s.giveBack(i)
 		s.wakeBy(s.now.Add(timing.TryAgain))
-	case v.open || v.brokenOn != "" && v.brokenOn == server.RunID:
+	case v.open || v.brokenOn == server.RunID:
 	case errors.As(server.Young, &young):
 		s.wakeBy(young.Until)
-	case v.refusal.Status != "" || s.missing(i) != nil || server.Slow:
-		if v.refusal.Status != "" {
-			v.refusal, v.err, v.retryAt = script.Answer{}, lease.ErrGone, s.now.Add(timing.RenewAfter(s.request.TTL))
-		}
+	case s.now.Before(v.retryAt):
+		s.wakeBy(v.retryAt)
+	case s.missing(i) != nil || server.Slow:
 		s.wakeBy(s.now.Add(timing.RenewAfter(s.request.TTL)))
 	default:
 		s.open(i)

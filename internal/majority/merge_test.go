@@ -1,0 +1,81 @@
+package majority_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard/internal/majority"
+	"github.com/guard/guard/internal/script"
+)
+
+// writes returns a writer, who waits if token is 0.
+func writes(owner string, token, stamp int64) script.Member {
+	return script.Member{Owner: owner, Token: token, Stamp: stamp, Weight: writer, Limit: writer}
+}
+
+func reads(owner string, token, stamp int64) script.Member {
+	return script.Member{Owner: owner, Token: token, Stamp: stamp, Weight: 1, Limit: writer}
+}
+
+func shows(members ...script.Member) script.Snapshot {
+	return script.Snapshot{Kind: script.ReadWrite, Members: members}
+}
+
+type snapshots = []script.Snapshot
+
+func TestMergeFindsHoldersAndWaiters(t *testing.T) {
+	x := func(token, stamp int64) script.Snapshot { return shows(writes("x", token, stamp)) }
+	leader := shows(script.Member{Owner: "x", Token: 7, Weight: 1, Limit: 1, IsCandidate: true})
+	for title, test := range map[string]struct {
+		snapshots        // of those among three that answer
+		want      string // owners and tokens; a ? marks a guess
+	}{
+		"a free lock":                               {snapshots{{}, {}, {}}, ""},
+		"three grants give their median":            {snapshots{x(9, 0), x(5, 0), x(7, 0)}, "x7"},
+		"two give a guess":                          {snapshots{x(9, 0), x(5, 0), {}}, "x9?"},
+		"a stamp settles it":                        {snapshots{x(9, 0), x(5, 12), x(7, 9)}, "x12"},
+		"even for two":                              {snapshots{x(9, 9), x(5, 9), {}}, "x9"},
+		"one grant is a waiter's":                   {snapshots{x(9, 0), x(0, 0), {}}, "x0"},
+		"one stamp is what a release has left":      {snapshots{x(9, 9), {}, {}}, ""},
+		"unless a silent server may have the other": {snapshots{x(9, 9), {}}, "x9"},
+		"a leader has entered only with a stamp":    {snapshots{leader, leader, leader}, "x0"},
+		"waiters follow, in the first server's order": {snapshots{
+			shows(writes("z", 0, 0), writes("y", 0, 0)), shows(writes("x", 7, 7), writes("y", 0, 0), writes("w", 0, 0)), x(7, 7),
+		}, "x7 z0 y0 w0"},
+		"readers share, in the order of tokens":    {snapshots{shows(reads("x", 8, 8), reads("y", 7, 7)), shows(reads("x", 8, 8))}, "y7 x8"},
+		"a later writer has followed a writer":     {snapshots{shows(writes("y", 9, 9)), x(7, 7)}, "y9"},
+		"a later reader too":                       {snapshots{shows(reads("y", 9, 9)), x(7, 7)}, "y9"},
+		"a downgrade counts once one server knows": {snapshots{x(7, 7), shows(reads("x", 7, 7), reads("y", 9, 9))}, "x7 y9"},
+	} {
+		t.Run(title, func(t *testing.T) {
+			merged := majority.Merge(test.snapshots, 3)
+			var words []string
+			for _, p := range merged.Members {
+				words = append(words, fmt.Sprint(p.Owner, p.Token, map[bool]string{true: "?"}[merged.Guessed[p.Owner]]))
+			}
+			require.Equal(t, test.want, strings.Join(words, " "))
+		})
+	}
+}
+
+func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
+	held := func(age, left time.Duration) script.Snapshot {
+		p := writes("x", 7, 7)
+		p.Age, p.TimeLeft = age, left
+		return shows(p)
+	}
+	want := writes("x", 7, 7)
+	want.Count, want.Age, want.TimeLeft = 1, 2, 20
+	require.Equal(t, shows(want), majority.Merge(snapshots{held(3, 20), held(2, 30), held(4, 10)}, 3).Snapshot)
+	require.Equal(t, shows(want), majority.Merge(snapshots{held(2, 20), {}}, 3).Snapshot)
+}
+
+func TestMergeShowsAForeignLockOnlyIfThereIsNoOther(t *testing.T) {
+	emptied, x := script.Snapshot{Kind: script.Mutex}, shows(writes("x", 7, 7))
+	require.Equal(t, script.Snapshot{Foreign: 9}, majority.Merge(snapshots{{Foreign: 9}, {Foreign: 5}, emptied}, 3).Snapshot)
+	require.Zero(t, majority.Merge(snapshots{{Foreign: 9}, x, x}, 3).Foreign)
+}
