@@ -59,9 +59,9 @@ func (m *model) breakHolds(token int64, only bool) bool {
 	return true
 }
 
-func (m *model) contended() bool {
+func (m *model) contended(asker string) bool {
 	m.settle()
-	waits := slices.ContainsFunc(m.owners, func(o *modelOwner) bool { return o.grant == 0 })
+	waits := slices.ContainsFunc(m.owners, func(o *modelOwner) bool { return o.grant == 0 && o.ID != asker })
 	m.asked = m.asked || !waits && len(m.tickets) > 0
 	return waits
 }
@@ -111,9 +111,10 @@ func (c *comparison) breakBoth(t *rapid.T) {
 }
 
 func (c *comparison) contendedBoth(t *rapid.T) {
-	waits := c.contended()
+	r := c.recent(t) // in a quorum, the holder may be one that waits here
+	waits := c.contended(r.Owner.ID)
 	c.everAsked = c.everAsked || !waits
-	require.Equal(t, waits, script.Done(c.server.run(t, (&script.Request{Key: key}).Awaited(hints))))
+	require.Equal(t, waits, script.Done(c.server.run(t, r.Awaited(hints))))
 	c.compareHash(t)
 }
 

@@ -55,6 +55,7 @@ type modelTicket struct {
 	owner    *modelOwner
 	deadline time.Duration
 	kept     bool
+	stamp    int64 // the largest token that a quorum has recorded with it
 }
 
 func (m *model) count(o *modelOwner) (n int) {
@@ -271,7 +272,7 @@ func (c *comparison) compareSnapshot(t *rapid.T) {
 		if o.settled {
 			token = o.inside()
 		}
-		require.Equal(t, []any{strings.TrimPrefix(o.Field, "~"), o.weight, token}, []any{got.Owner, got.Weight, got.Token})
+		require.Equal(t, []any{strings.TrimPrefix(o.Field, "~"), o.weight, token, c.stampOf(o)}, []any{got.Owner, got.Weight, got.Token, got.Stamp})
 	}
 }
 
@@ -348,6 +349,7 @@ func (c *comparison) steps() map[string]func(*rapid.T) {
 			c.releaseBoth(t, r, hours(t, 0, 2))
 		},
 		"downgrade": c.downgradeBoth, "settle": c.settleBoth, "break": c.breakBoth, "contended": c.contendedBoth,
+		"stamp": c.stampBoth, "break owners": c.breakOwnersBoth,
 		"pass time": func(t *rapid.T) {
 			d := hours(t, 1, 3)
 			c.now += d

@@ -42,6 +42,35 @@ func miniRedis(t *testing.T) *redis.Client {
 	return rdb
 }
 
+// onEachServer runs a test on Redis and on miniredis.
+func onEachServer(t *testing.T, test func(*testing.T, *server)) {
+	t.Run("redis", func(t *testing.T) { test(t, newServer(realRedis(t))) })
+	t.Run("miniredis", func(t *testing.T) { test(t, newServer(miniRedis(t))) })
+}
+
+// exclusive returns a request for the whole of a lock, for an hour.
+func exclusive(kind script.Kind, id string) *script.Request {
+	spec := script.Spec{Kind: kind, Weight: 1, Limit: 1, TTL: time.Hour}
+	return &script.Request{Key: key, ID: id, Owner: script.Owner{ID: id, Field: id}, Spec: spec}
+}
+
+// acquire returns the token, or 0.
+func (s *server) acquire(t *testing.T, r *script.Request, want script.Status) int64 {
+	answer := s.answer(t, r, r.Acquire(process))
+	require.Equal(t, want, answer.Status, r.ID)
+	return answer.Token
+}
+
+func (s *server) status(t *testing.T, r *script.Request) script.Status {
+	return s.answer(t, r, r.Renew()).Status
+}
+
+func (s *server) members(t *testing.T) []script.Member {
+	snapshot, err := script.ParseSnapshot(s.run(t, script.Inspect(key, false)))
+	require.NoError(t, err)
+	return snapshot.Members
+}
+
 func (s *server) advance(d time.Duration) {
 	ctx := context.Background()
 	s.now = s.now.Add(d)
@@ -53,7 +82,7 @@ func (s *server) advance(d time.Duration) {
 	}
 }
 
-func (s *server) run(t require.TestingT, call wire.Call) any {
+func (s *server) eval(call wire.Call) *redis.Cmd {
 	if s.scripts[call.Script] == nil {
 		// The key that outlasts its last token would expire on the real clock.
 		// Hints go to a list, where they can be counted without a wait.
@@ -65,7 +94,11 @@ func (s *server) run(t require.TestingT, call wire.Call) any {
 	for _, arg := range call.Args[call.Keys:] {
 		args = append(args, arg)
 	}
-	reply, err := s.scripts[call.Script].Run(context.Background(), s, call.Args[:call.Keys], args...).Result()
+	return s.scripts[call.Script].Run(context.Background(), s, call.Args[:call.Keys], args...)
+}
+
+func (s *server) run(t require.TestingT, call wire.Call) any {
+	reply, err := s.eval(call).Result()
 	require.NoError(t, err)
 	return reply
 }

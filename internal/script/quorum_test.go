@@ -1,0 +1,128 @@
+package script_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/guard/guard/internal/script"
+)
+
+// The part of the model that only a quorum uses, and then what the model cannot see.
+
+func (m *model) stamp(r *script.Request, token int64, s script.Stamp) bool {
+	m.expire()
+	t := m.tickets[r.ID]
+	if t == nil || t.kept || t.owner.token != token {
+		return false
+	}
+	t.stamp, t.owner.weight, m.floor = max(t.stamp, s.Token), min(t.owner.weight, s.Weight), max(m.floor, s.Token)
+	m.settle()
+	return true
+}
+
+func (m *model) stampOf(o *modelOwner) (token int64) {
+	for _, t := range m.tickets {
+		if t.owner == o {
+			token = max(token, t.stamp)
+		}
+	}
+	return token
+}
+
+func (c *comparison) stampBoth(t *rapid.T) {
+	r, o := c.holder(t)
+	if rapid.IntRange(0, 3).Draw(t, "another ticket") == 3 {
+		r = c.recent(t)
+	}
+	if r.MayPass {
+		t.Skip("a quorum passes no grant on")
+	}
+	s := script.Stamp{
+		Token:  c.server.now.UnixMicro() + rapid.Int64Range(-3000, 3000).Draw(t, "skew"),
+		Weight: rapid.SampledFrom([]int{1, r.Weight, r.Limit}).Draw(t, "weight"),
+	}
+	done := c.stamp(r, o.token, s)
+	require.Equal(t, done, script.Done(c.server.run(t, r.Stamp(o.token, s))))
+	c.compareAfter(t, done)
+}
+
+func (c *comparison) breakOwnersBoth(t *rapid.T) {
+	ids := []string{c.recent(t).Owner.ID, c.recent(t).Owner.ID}
+	c.expire()
+	maps.DeleteFunc(c.tickets, func(_ string, t *modelTicket) bool { return slices.Contains(ids, t.owner.ID) })
+	c.settle()
+	require.True(t, script.Done(c.server.run(t, script.BreakOwners(key, ids))))
+	c.compareHash(t)
+}
+
+func TestStampOutlastsItsHolder(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		for _, expires := range []bool{false, true} {
+			s.advance(10 * time.Hour)
+			first, ahead := exclusive(script.Mutex, "a.1"), s.now.Add(2*time.Hour).UnixMicro()
+			token := s.acquire(t, first, script.Granted)
+			s.run(t, first.Stamp(token, script.Stamp{Token: ahead, Weight: 1}))
+			if expires {
+				s.advance(90 * time.Minute)
+			} else {
+				s.run(t, first.Release(token, 0))
+			}
+			require.Greater(t, s.acquire(t, exclusive(script.Mutex, "b.1"), script.Granted), ahead)
+		}
+	})
+}
+
+func TestStampsInAnyOrderLeaveTheLatestAndTheDescription(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		for _, candidate := range []string{"", script.Candidate("10.0.0.1, 80%")} {
+			s.advance(10 * time.Hour)
+			r := exclusive(script.ReadWrite, "a.1")
+			r.Weight, r.Limit, r.Label, r.Candidate = 9, 9, "a, b", candidate
+			token := s.acquire(t, r, script.Granted)
+			want := s.members(t)
+			want[0].Stamp, want[0].Weight = token+5, 1
+			for _, stamp := range []script.Stamp{{Token: token + 5, Weight: 1}, {Token: token + 2, Weight: 9}} {
+				require.True(t, script.Done(s.run(t, r.Stamp(token, stamp))))
+				require.Equal(t, want, s.members(t))
+			}
+			require.False(t, script.Done(s.run(t, r.Stamp(token+1, script.Stamp{Token: token + 9, Weight: 1}))), "another grant's")
+		}
+	})
+}
+
+func TestBreakOwnersMatchesWholeIDs(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		s.acquire(t, exclusive(script.Mutex, "a.1"), script.Granted)
+		for _, id := range []string{"a.11", "ba.1", "a-1"} {
+			s.acquire(t, exclusive(script.Mutex, id), script.Queued)
+		}
+		for _, each := range [][2]string{{"a.11", "[a.1 ba.1 a-1]"}, {"a.1", "[ba.1 a-1]"}, {"a.1", "[ba.1 a-1]"}} {
+			s.run(t, script.BreakOwners(key, each[:1]))
+			var left []string
+			for _, p := range s.members(t) {
+				left = append(left, p.Owner)
+			}
+			require.Equal(t, each[1], fmt.Sprint(left))
+		}
+	})
+}
+
+func TestHolderThatAlsoWaitsIsNotItsOwnRival(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		holder, rival := exclusive(script.Mutex, "a.1"), exclusive(script.Mutex, "b.1")
+		s.acquire(t, exclusive(script.Mutex, "leftover.1"), script.Granted)
+		s.acquire(t, holder, script.Queued)
+		require.False(t, script.Done(s.run(t, holder.Awaited(hints))))
+
+		s.acquire(t, rival, script.Queued)
+		require.EqualValues(t, 1, s.LLen(t.Context(), hints).Val())
+		require.True(t, script.Done(s.run(t, holder.Awaited(hints))), "behind it")
+		require.True(t, script.Done(s.run(t, rival.Awaited(hints))), "ahead of it")
+	})
+}
