@@ -31,7 +31,7 @@ type Claim struct {
 	failing       bool      // too few of a holder's tickets are being renewed
 }
 
-// vote is the claim's dealings with one server.
+// vote is the claim's dealings with one server. What concerns a ticket is zero while there is none.
 type vote struct {
 	open   bool // there is a ticket
 	runID  string
@@ -122,13 +122,13 @@ type step struct {
 	out    Output
 }
 
-func (v *vote) holds() bool { return v.open && v.ticket.State == lease.Granted }
+func (v *vote) holds() bool { return v.ticket.State == lease.Granted }
 
 // dropEnded gives back the tickets that were refused, have failed or have ended, and notes why.
 func (s *step) dropEnded() {
 	for i, v := range s.votes {
 		failed := v.ticket.State == lease.Asking && v.ticket.Err != nil && !errors.Is(v.ticket.Err, lease.ErrNoAnswer)
-		if !v.open || v.ticket.State != lease.Ended && !failed {
+		if v.ticket.State != lease.Ended && !failed {
 			continue
 		}
 		s.giveBack(i)
@@ -163,7 +163,7 @@ func (s *step) missing(i int) error {
 		return v.err
 	}
 	for other := range s.votes {
-		if other != i && s.votes[other].open && s.votes[other].runID == server.RunID {
+		if other != i && s.votes[other].runID == server.RunID {
 			return errTwice // both tickets would be granted, as they have one owner
 		}
 	}

@@ -50,9 +50,11 @@ func (s *step) complete(i int) {
 	v, server := &s.votes[i], &s.view.Servers[i]
 	var young *trust.Pause
 	switch {
+	case v.holds() && server.Absent == nil:
+		s.sendStamp(i)
 	case v.holds():
-		if server.Absent == nil {
-			s.sendStamp(i)
+		if v.stamped != s.stamp {
+			s.wakeBy(s.now.Add(timing.Skip)) // nobody tells of an absence that was brief
 		}
 	case v.open && v.weight != s.stamp.Weight: // it would keep readers waiting
 		s.giveBack(i)

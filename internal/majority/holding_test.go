@@ -52,10 +52,12 @@ func TestHolderTriesTheServersThatItLacks(t *testing.T) {
 		"a place lost in the wait was no break": {
 			asking, grant("ab", 7), refuse("c", script.Gone), then("return c, changed"), tick(50, "open c, stamp ab"),
 		},
-		"a failure is tried again soon":     {settled, expire("c"), then("return c"), tick(300, "open c")},
-		"a refusal at the next renewal":     {lacksC, well("c"), then("open c"), refuse("c", script.Foreign), then("return c"), tick(10050, "open c")},
-		"a try queues there":                {trying, func(d *driver) { d.request.Beside = "other" }, tries, withoutC, queues},
-		"no stamp goes to one that is down": {holding, down("c"), tick(50, "stamp ab")},
+		"a failure is tried again soon":                    {settled, expire("c"), then("return c"), tick(300, "open c")},
+		"a refusal at the next renewal":                    {lacksC, well("c"), then("open c"), refuse("c", script.Foreign), then("return c"), tick(10050, "open c")},
+		"a try queues there":                               {trying, func(d *driver) { d.request.Beside = "other" }, tries, withoutC, queues},
+		"a young one that is overdue is no reason to spin": {settled, restart("c", 50), then("return c"), wakes(never)},
+		"no stamp goes to one that is down":                {holding, down("c"), tick(50, "stamp ab"), well("c"), tick(300, "stamp c")},
+		"which needs no watching once it has one":          {settled, down("c"), then(""), wakes(never)},
 	})
 }
 

@@ -23,7 +23,8 @@ type tally struct {
 	left          []time.Duration
 }
 
-// Merge adds up the snapshots of the answering servers, in their order, out of so many servers.
+// Merge adds up the snapshots of the answering servers, in their order.
+// They must be a majority of so many servers.
 func Merge(snapshots []script.Snapshot, servers int) Merged {
 	m := Merged{Guessed: map[string]bool{}}
 	var tallies []*tally
@@ -68,7 +69,7 @@ func Merge(snapshots []script.Snapshot, servers int) Merged {
 // stamp, or a grant on every server.
 func (t *tally) token(servers, unseen int) int64 {
 	switch needed := Of(servers); {
-	case t.Stamp != 0 && len(t.tokens) > 0 && len(t.tokens)+unseen >= needed:
+	case t.Stamp != 0 && len(t.tokens)+unseen >= needed:
 		return t.Stamp
 	case len(t.tokens) >= needed && !t.IsCandidate:
 		return slices.Sorted(slices.Values(t.tokens))[needed-1]

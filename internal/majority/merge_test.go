@@ -49,7 +49,7 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 		"readers share, in the order of tokens":    {snapshots{shows(reads("x", 8, 8), reads("y", 7, 7)), shows(reads("x", 8, 8))}, "y7 x8"},
 		"a later writer has followed a writer":     {snapshots{shows(writes("y", 9, 9)), x(7, 7)}, "y9"},
 		"a later reader too":                       {snapshots{shows(reads("y", 9, 9)), x(7, 7)}, "y9"},
-		"a downgrade counts once one server knows": {snapshots{x(7, 7), shows(reads("x", 7, 7), reads("y", 9, 9))}, "x7 y9"},
+		"a downgrade counts once one server knows": {snapshots{x(7, 7), shows(reads("x", 7, 7), reads("y", 9, 9)), shows(writes("x", 7, 7), reads("y", 9, 9))}, "x7 y9"},
 	} {
 		t.Run(title, func(t *testing.T) {
 			merged := majority.Merge(test.snapshots, 3)
@@ -70,7 +70,7 @@ func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
 	}
 	want := writes("x", 7, 7)
 	want.Count, want.Age, want.TimeLeft = 1, 2, 20
-	require.Equal(t, shows(want), majority.Merge(snapshots{held(3, 20), held(2, 30), held(4, 10)}, 3).Snapshot)
+	require.Equal(t, shows(want), majority.Merge(snapshots{held(3, 30), held(2, 10), held(4, 20)}, 3).Snapshot)
 	require.Equal(t, shows(want), majority.Merge(snapshots{held(2, 20), {}}, 3).Snapshot)
 }
 

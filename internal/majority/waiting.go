@@ -32,7 +32,7 @@ func (s *step) wait() {
 			s.agree(route)
 		case v.holds():
 			continue
-		case v.open && v.ticket.State == lease.Queued:
+		case v.ticket.State == lease.Queued:
 			s.queue(i)
 		case v.open:
 			s.await(v.ticket.Err)
@@ -70,7 +70,7 @@ func (s *step) route() ([]int, error) {
 		last--
 	}
 	for at := last - 1; at >= 0 && len(route) > s.needed; at-- {
-		if v := &s.votes[route[at]]; !v.open && v.refusal.Status == "" && v.passed {
+		if v := &s.votes[route[at]]; !v.open && v.passed {
 			route = slices.Delete(route, at, at+1)
 		}
 	}
@@ -167,13 +167,13 @@ func (s *step) agree(route []int) {
 		}
 	}
 	if s.straggleUntil.IsZero() && stragglers > 0 { // as long again as the others took
-		s.straggleUntil = s.now.Add(min(max(s.now.Sub(opened), timing.Straggle), timing.Skip))
+		s.straggleUntil = s.now.Add(max(s.now.Sub(opened), timing.Straggle))
 	}
 	switch {
 	case reached >= s.needed:
 		s.stamp.Token = token
 		s.enter(route)
-	case mayGoUnstamped && stragglers > 0 && len(tokens)+stragglers >= 2*s.needed-1 && s.now.Before(s.straggleUntil):
+	case mayGoUnstamped && len(tokens)+stragglers >= 2*s.needed-1 && s.now.Before(s.straggleUntil):
 		s.wakeBy(s.straggleUntil)
 		s.pend()
 	default:

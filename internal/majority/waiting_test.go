@@ -100,6 +100,12 @@ func TestServersThatFail(t *testing.T) {
 		"unless it is needed now": {
 			down("a"), then("open bc"), queue("b"), then("return c, changed"), well("a"), down("c"), then("open a, changed"), queue("a"), then("return b, changed"),
 		},
+		"a late grant of one that was skipped counts": {
+			asking, queue("b"), grant("c", 7), tick(250, "return c, changed"), grant("a", 7), then(""), grant("b", 7), then("changed"), holds(7),
+		},
+		"a waiter hears of trouble at a server that it needs": {
+			down("c"), then("open ab"), queue("a"), then("return b, changed"), fail("a", errNetwork), then("changed"), reports(errNetwork),
+		},
 		"one that comes back later in the order is used": {
 			down("b"), then("open ac"), queue("a"), then("return c, changed"), well("b"), then(""), grant("a", 7), then("open bc, changed"),
 		},
