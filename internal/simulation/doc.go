@@ -6,6 +6,10 @@
 //	go test ./internal/simulation -run TestSeeds -seeds 1000000 -timeout 0
 //	go test ./internal/simulation -run TestSeeds -first-seed 42 -seeds 1 -v
 //
-// The second prints every event. Redis itself never fails here: it keeps its data
-// and its clock. Package chaos covers restarts and failovers.
+// The second prints every event. A single Redis never fails here: it keeps its data
+// and its clock. Package chaos covers its restarts and failovers.
+//
+// TestQuorumSeeds takes the same flags, and runs a quarter of the seeds. It has
+// package majority's claims on three to five servers, whose clocks differ. They
+// go down, slow down, freeze, restart empty, and are cut off from some clients.
 package simulation

@@ -106,7 +106,7 @@ func (w *world) clientOn(channel string) *client {
 
 func (n *node) listening(channel string) bool {
 	c := n.world.clientOn(channel)
-	l := c.links[slices.Index(c.nodes, n)]
+	l := n.linkOf(c)
 	return c.subscribed && !l.isCut() && l.restarts == n.restarts
 }
 

@@ -1,6 +1,9 @@
 package simulation_test
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // node is a server, and what befalls it in one world.
 type node struct {
@@ -16,6 +19,8 @@ type node struct {
 	downUntil, frozenUntil, slowUntil time.Time
 	slowBy                            time.Duration
 }
+
+func (n *node) linkOf(c *client) *link { return c.links[slices.Index(c.nodes, n)] }
 
 func (n *node) isDown() bool { return n.world.now.Before(n.downUntil) }
 
@@ -33,6 +38,9 @@ func (n *node) restart() {
 	n.downUntil, n.frozenUntil = w.now.Add(w.upTo(pick(w, w.latency, w.latency, ttl))), time.Time{}
 	n.restarts, n.runID, n.started = n.restarts+1, w.newRunID(), n.downUntil
 	w.log("%s restarts as %s, which takes %v", n.name, n.runID, n.downUntil.Sub(w.now))
+	for _, c := range w.clients { // their subscriptions break
+		c.after(w.delay(), n.linkOf(c).describe)
+	}
 }
 
 func (n *node) freeze() {

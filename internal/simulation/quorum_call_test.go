@@ -21,6 +21,7 @@ type quorumCall struct {
 	token    int64 // once it has entered
 	weight   int
 	returned bool
+	followed bool // by an entry that excludes it
 }
 
 func (m *member) wish(weight int) script.Request {

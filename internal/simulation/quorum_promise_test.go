@@ -15,10 +15,20 @@ func (q *quorum) entered(k *quorumCall) {
 		if earlier.request.Weight > q.limit-k.request.Weight && k.token <= earlier.token {
 			q.violated("token order", "%s has %d, after %s had %d", k.request.ID, k.token, earlier.request.ID, earlier.token)
 		}
+		earlier.followed = earlier.followed || earlier.weight > q.limit-k.weight
 	}
 	q.entries = append(q.entries, k)
 	if q.restartsLeft > 0 && q.now.Sub(start) < faultsLast && q.chance(.4) { // when it matters most
-		q.after(q.upTo(k.stay/2), q.restartOne)
+		q.after(q.upTo(k.stay/4), k.undermine)
+	}
+}
+
+// undermine restarts some of the holder's servers, and keeps the news from it.
+func (k *quorumCall) undermine() {
+	for _, t := range k.open {
+		if t != nil && k.chance(.7) && k.quorum.restart(t.node) {
+			t.cut(k.upTo(longestDelay))
+		}
 	}
 }
 
@@ -45,6 +55,9 @@ func (q *quorum) checkEntries() {
 		}
 		if free -= k.weight; free < 0 {
 			q.violated("exclusion", "%s holds beyond the limit", k.request.ID)
+		}
+		if k.followed {
+			q.violated("exclusion", "%s trusts %d, though a rival has entered since", k.request.ID, k.token)
 		}
 		if n := k.protectedBy(); n < majority.Of(len(q.nodes)) {
 			q.violated("exclusion", "%s trusts %d, but only %d servers keep rivals out", k.request.ID, k.token, n)

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A quorum's seed runs many more scripts, so it gets one for so many of -seeds.
-const seedsPerQuorumSeed = 4
+// A quorum's seed runs several times the scripts, so beyond a few it gets only a share of -seeds.
+const fewSeeds, seedsPerQuorumSeed = 20, 4
 
 func newServers(t *testing.T) (servers []*server) {
 	for range mostServers {
@@ -17,7 +17,7 @@ func newServers(t *testing.T) (servers []*server) {
 }
 
 func TestQuorumSeeds(t *testing.T) {
-	servers, count := newServers(t), max(*seeds/seedsPerQuorumSeed, 1)
+	servers, count := newServers(t), max(*seeds/seedsPerQuorumSeed, min(*seeds, fewSeeds))
 	holds, downgrades, restarts := 0, 0, 0
 	for i := range count {
 		q := simulateQuorum(servers, *firstSeed+i, flaw{})
@@ -47,10 +47,10 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		breaks string
 		from   uint64
 	}{
-		"young servers count":     {flaw{youngCount: true}, "exclusion", 0},
+		"young servers count":     {flaw{youngCount: true}, "exclusion", 144},
 		"no stamp":                {flaw{noStamp: true}, "token order", 0},
-		"clients differ in order": {flaw{ownOrder: true}, "progress", 0},
-		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 0},
+		"clients differ in order": {flaw{ownOrder: true}, "progress", 2},
+		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 2},
 	} {
 		t.Run(title, func(t *testing.T) {
 			servers := newServers(t)

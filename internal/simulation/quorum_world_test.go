@@ -63,7 +63,7 @@ func (q *quorum) startServers() {
 	}
 	for range troubles {
 		n := pick(q.world, q.nodes...)
-		q.after(q.upTo(pick(q.world, 10*q.latency, faultsLast/2)), pick(q.world, n.goDown, n.freeze, n.slowDown, q.cutOne, q.restartOne))
+		q.after(q.upTo(pick(q.world, 10*q.latency, faultsLast/2)), pick(q.world, n.goDown, n.freeze, n.slowDown, q.cutOne, func() { q.restart(n) }))
 	}
 	q.calm = troubles == 0 && q.faultRate == 0
 	if !q.calm && age > 0 {
@@ -71,12 +71,14 @@ func (q *quorum) startServers() {
 	}
 }
 
-// restartOne spares the first server. Where all are young, safety is up to package trust.
-func (q *quorum) restartOne() {
-	if q.restartsLeft > 0 {
-		q.restartsLeft--
-		pick(q.world, q.nodes[1:]...).restart()
+// restart spares the first server. Where all are young, safety is up to package trust.
+func (q *quorum) restart(n *node) bool {
+	if q.restartsLeft == 0 || n == q.nodes[0] {
+		return false
 	}
+	q.restartsLeft--
+	n.restart()
+	return true
 }
 
 func (q *quorum) cutOne() {
@@ -86,9 +88,9 @@ func (q *quorum) cutOne() {
 // planCuts decides whether clients see all servers, the same majority, or each its own.
 func (q *quorum) planCuts() {
 	n := len(q.nodes)
-	minority := func() []int { return q.Perm(n)[:q.IntN(n-majority.Of(n)+1)] }
-	dead := q.Perm(n)[:n-majority.Of(n)]
-	q.unseen = pick(q.world, func() []int { return nil }, func() []int { return dead }, minority, minority)
+	minority := func() []int { return q.Perm(n)[:n-majority.Of(n)] }
+	dead := minority()
+	q.unseen = pick(q.world, func() []int { return nil }, func() []int { return dead }, minority, func() []int { return minority()[q.IntN(2):] })
 }
 
 // join adds a client, which knows nothing of the servers' past.

@@ -32,7 +32,7 @@ func requireNoViolation(t *testing.T, w *world, seed uint64) {
 func requireFound(t *testing.T, promises string, from uint64, run func(seed uint64) *world) {
 	for seed := from; seed < from+2000; seed++ {
 		if w := run(seed); w.violation != nil {
-			require.Regexp(t, "^("+promises+")", w.violation.Error())
+			require.Regexp(t, "^("+promises+")", w.violation.Error(), "seed %d", seed)
 			t.Logf("seed %d: %v", seed, w.violation)
 			return
 		}
