@@ -97,7 +97,7 @@ func (c *Claim) Downgraded() (confirmed, awaited int) {
 
 // Released returns the outcome of a release, given that of each granted ticket
 // that has one. With final, it does not wait for the others.
-func Released(servers, granted int, outcomes []error, keeps, final bool) (outcome error, known bool) {
+func Released(servers, granted int, outcomes []error, keeps, final bool) (outcome error, known bool) { //nolint:revive // the error is the value
 	confirmed, gone := 0, 0
 	for _, err := range outcomes {
 		if err == nil {
