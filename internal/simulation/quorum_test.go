@@ -49,7 +49,7 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 	}{
 		"young servers count":     {flaw{youngCount: true}, "exclusion", 144},
 		"no stamp":                {flaw{noStamp: true}, "token order", 0},
-		"clients differ in order": {flaw{ownOrder: true}, "progress", 2},
+		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
 		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 2},
 	} {
 		t.Run(title, func(t *testing.T) {
