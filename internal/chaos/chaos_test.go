@@ -27,7 +27,7 @@ var (
 	only      = flag.String("strike", "", "strike the faults that match this `regexp` (. for all), not those of the short run")
 	minFaults = flag.Int("faults", 0, "strike all faults, until there have been this many")
 	minHolds  = flag.Int64("holds", 0, "strike all faults, until there have been this many holds")
-	outlast   = flag.Bool("outlast", false, "have each replica fault last longer than the default TTL, and require that a hold outlasts it")
+	outlast   = flag.Bool("outlast", false, "have each fault of a replica or a minority last longer than the default TTL, and require that a hold outlasts it")
 	released  = flag.Bool("released", false, "build the workers from the first release, whose violations the suite must find")
 	ttl       = flag.Duration("ttl", longTTL, "the TTL of the locks on Sentinel and Cluster")
 	downAfter = flag.Duration("down-after", 2*time.Second, "how long Sentinel and Cluster take to give a node up")
@@ -53,20 +53,26 @@ func TestChaos(t *testing.T) {
 	t.Parallel()
 	var faults, holds atomic.Int64
 	t.Cleanup(func() { t.Logf("%d faults, %d holds", faults.Load(), holds.Load()) })
-	shares := 0
-	for _, kind := range deployments {
-		shares += kind.shares
-	}
+	shares := 0 // of the deployments that -run has left
 	for name, kind := range deployments {
-		share := (*minFaults*kind.shares + shares - 1) / shares
 		t.Run(name, func(t *testing.T) {
-			parallelUnlessShort(t)
+			shares += kind.shares
+			parallelUnlessShort(t) // returns once all have been counted
+			share := (*minFaults*kind.shares + shares - 1) / shares
 			if *only == "" && !soaking() {
 				time.Sleep(kind.after)
 			}
 			d, random := kind.deploy(t), rand.New(rand.NewPCG(*seed, 0))
+			if d.Quorum && *released {
+				t.Skip("the first release has no quorum")
+			}
 			chosen := d.choose(t)
 			f := d.start(t, pace(), *released)
+			awaitMembers := func() {}
+			if d.Quorum {
+				awaitMembers = d.join(t, 3).pursue(fastMutex).awaitProgress
+			}
+			awaitMembers()
 
 			pauses, counted := map[string][]time.Duration{}, 0
 			defer logPauses(t, pauses)
@@ -78,6 +84,7 @@ func TestChaos(t *testing.T) {
 				time.Sleep(time.Duration(random.Int64N(int64(time.Second))))
 				t.Logf("at %.3f s: %s", now().Seconds(), next.name)
 				next.strike(f, random)
+				awaitMembers()
 				pauses[next.name] = append(pauses[next.name], f.awaitProgress())
 				faults.Add(1)
 				total := f.holds()
@@ -145,8 +152,9 @@ func (d deployment) start(t *testing.T, pause time.Duration, released bool) *fle
 func logPauses(t *testing.T, pauses map[string][]time.Duration) {
 	for _, name := range slices.Sorted(maps.Keys(pauses)) {
 		p := slices.Sorted(slices.Values(pauses[name]))
-		t.Logf("%-10s %-45s ×%-3d longest pause: median %4.1f s, worst %4.1f s",
-			path.Base(t.Name()), name, len(p), p[len(p)/2].Seconds(), p[len(p)-1].Seconds())
+		brief, _ := slices.BinarySearch(p, time.Second)
+		t.Logf("%-10s %-45s ×%-3d longest pause: median %4.1f s, worst %4.1f s, %d over 1 s",
+			path.Base(t.Name()), name, len(p), p[len(p)/2].Seconds(), p[len(p)-1].Seconds(), len(p)-brief)
 	}
 }
 

@@ -110,8 +110,8 @@ func (e *election) awaitSuccession() {
 	e.awaitAgreement()
 }
 
-// TestElectionsAndDowngrades strikes each chosen fault once. Its locks have the
-// hash tags of those that the faults aim at, and so are on the same shards.
+// TestElectionsAndDowngrades strikes each chosen fault once, beside the locks
+// that the faults aim at. A quorum has its members in TestChaos.
 func TestElectionsAndDowngrades(t *testing.T) {
 	t.Parallel()
 	const leaderStalled = "leader partitioned until it is replaced"
@@ -123,29 +123,22 @@ func TestElectionsAndDowngrades(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			parallelUnlessShort(t)
 			d, random := deployments[name].deploy(t), rand.New(rand.NewPCG(*seed, 0))
-			var steady, restless []*election
-			var leases []*downgrades
+			var all []pursuits
 			aims := []lock{fastValue}
 			if d.Cluster {
 				aims = append(aims, fastMutex)
 			}
 			if d.short = short; slices.Contains(short, leaderStalled) {
-				d.faults = append(d.faults, fault{leaderStalled, func(*fleet, *rand.Rand) { steady[0].stallLeader() }})
+				d.faults = append(d.faults, fault{leaderStalled, func(*fleet, *rand.Rand) { all[0].steady.stallLeader() }})
 			}
 			chosen := d.choose(t)
 			f, m := d.start(t, 2*pace(), false), d.join(t, 3)
 			for _, l := range aims {
-				tag := l.name() + "}"
-				steady = append(steady, m.startElection(tag+"steady"))
-				restless = append(restless, m.startElection(tag+"restless"))
-				leases = append(leases, m.startDowngrades(tag+"downgraded"))
+				all = append(all, m.pursue(l))
 			}
 			awaitProgress := func() {
-				for i := range aims {
-					steady[i].awaitSuccession()
-					restless[i].awaitSuccession()
-					restless[i].restless.Store(true)
-					leases[i].awaitProgress()
+				for _, p := range all {
+					p.awaitProgress()
 				}
 			}
 

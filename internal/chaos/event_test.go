@@ -37,7 +37,11 @@ func (l lock) weights() []int {
 }
 
 func (c config) locks() (locks []lock) {
-	for _, kind := range []string{"mutex", "semaphore", "rwlock", "flight", "value"} {
+	kinds := []string{"mutex", "semaphore", "rwlock", "flight", "value"}
+	if c.Quorum {
+		kinds = []string{"mutex", "rwlock"}
+	}
+	for _, kind := range kinds {
 		if kind != "value" || c.KeepsData {
 			locks = append(locks, lock{kind, "fast"}, lock{kind, "slow"})
 		}
@@ -74,7 +78,8 @@ type event struct {
 	Wrote version       `json:",omitzero"`
 	Began time.Duration `json:",omitzero"` // of a Load
 
-	Lost    bool   `json:",omitzero"`
-	Unknown bool   `json:",omitzero"`
-	Failure string `json:",omitzero"`
+	Lost        bool   `json:",omitzero"`
+	Unknown     bool   `json:",omitzero"`
+	Unavailable bool   `json:",omitzero"`
+	Failure     string `json:",omitzero"`
 }

@@ -39,6 +39,9 @@ var deployments = map[string]struct {
 
 	"sentinel-forgetful": {forgetfulSentinel, 2, 40 * time.Second},
 	"cluster-forgetful":  {forgetfulCluster, 2, 40 * time.Second},
+
+	"quorum-3": {quorumOf(3), 3, 20 * time.Second},
+	"quorum-5": {quorumOf(5), 3, 20 * time.Second},
 }
 
 func withReplicas(n int, deploy func(*testing.T, int) deployment) func(*testing.T) deployment {
@@ -92,13 +95,15 @@ func persistent(t *testing.T) deployment {
 	return deployment{config: config{Addrs: []string{server.Addr}, TTL: shortTTL, Pause: busy, KeepsData: true}, roles: roles, faults: []fault{
 		{"restart with persistence", func(*fleet, *rand.Rand) { server.Restart() }},
 		{"worker killed", killWorker},
-		{"worker frozen for 1.5 TTLs", func(f *fleet, random *rand.Rand) {
-			f.workers[random.IntN(len(f.workers))].freeze(shortTTL * 3 / 2)
-		}},
+		{"worker frozen for 1.5 TTLs", freezeWorker},
 		{"one worker's round trip 200 ms", network("delay", shortTTL/2)},
 		{"one worker partitioned for 1.5 TTLs", network("stall", shortTTL*3/2)},
 		{"one worker's connections black-holed", network("black-hole", shortTTL/2)},
 	}}
+}
+
+func freezeWorker(f *fleet, random *rand.Rand) {
+	f.workers[random.IntN(len(f.workers))].freeze(f.TTL * 3 / 2)
 }
 
 func killWorker(f *fleet, random *rand.Rand) { f.replace(random.IntN(len(f.workers))) }

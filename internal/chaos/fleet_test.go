@@ -33,6 +33,7 @@ type fleet struct {
 	loads     map[lock][]load
 	lastEntry map[lock]time.Duration
 	pause     time.Duration // the longest that a fast lock went without an entry
+	excused   time.Duration // a pause counts from here at the earliest
 	answers   []event
 }
 
@@ -127,7 +128,7 @@ func (p *process) record(e event) {
 			h.to = h.from
 		}
 		if last := f.lastEntry[e.Lock]; e.Lock.Pace == "fast" && last > 0 {
-			f.pause = max(f.pause, e.At-last)
+			f.pause = max(f.pause, e.At-max(last, f.excused))
 		}
 		p.open[e.Hold], f.history[e.Lock] = h, append(f.history[e.Lock], h)
 		p.lastEntry, p.entered[e.Lock], f.lastEntry[e.Lock] = e.At, e.At, max(e.At, f.lastEntry[e.Lock])

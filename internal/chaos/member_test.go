@@ -30,14 +30,33 @@ func (d deployment) join(t *testing.T, n int) *members {
 	for _, r := range d.roles[:n] {
 		w := &worker{config: d.config, t: t, networks: map[string]*redistest.Proxy{}}
 		w.Host = r.Host
-		rdb := w.connect()
-		w.client = w.newClient(rdb)
-		t.Cleanup(func() { _ = errors.Join(w.client.Close(), rdb.Close()) })
+		var closeAll func()
+		w.client, closeAll = w.newClient()
+		t.Cleanup(closeAll)
 		redistest.Eventually(t, "Redis has answered", func() bool { return w.client.Health(m.ctx) == nil })
 		m.all = append(m.all, w)
 	}
 	t.Cleanup(m.Wait)
 	return m
+}
+
+// pursuits is all that members do around one lock.
+type pursuits struct {
+	steady, restless *election
+	leases           *downgrades
+}
+
+// pursue gives its locks the hash tag of l, so that they are on the same shard.
+func (m *members) pursue(l lock) pursuits {
+	tag := l.name() + "}"
+	return pursuits{m.startElection(tag + "steady"), m.startElection(tag + "restless"), m.startDowngrades(tag + "downgraded")}
+}
+
+func (p pursuits) awaitProgress() {
+	p.steady.awaitSuccession()
+	p.restless.awaitSuccession()
+	p.restless.restless.Store(true)
+	p.leases.awaitProgress()
 }
 
 // repeat calls step until the test ends. A wait with no limit rides out everything but a loss.

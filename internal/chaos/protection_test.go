@@ -46,6 +46,24 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 			master.Kill()
 			return f
 		},
+		"quorum": func(t *testing.T, c config) *fleet {
+			q := startQuorum(t, 3)
+			c.Addrs, c.Quorum = q.addrs(), true
+			if !c.NoGrace {
+				q.awaitAge(c.TTL) // or they would count as a new deployment
+			}
+			holder, rival := role{Host: q.network.NewHost()}, role{Host: q.network.NewHost()}
+			f := newFleet(t, c, []role{holder})
+			q.network.Separate(holder.Host, q.servers[2].Host())
+			f.workers[0].tell("hold")
+			entered(f, f.workers[0])
+			q.network.Partition(holder.Host)
+			q.servers[0].Restart()
+			// The rival never knew the earlier run, and cannot ask the one server that remembers.
+			q.network.Separate(rival.Host, q.servers[1].Host())
+			f.workers = append(f.workers, f.spawn(rival))
+			return f
+		},
 	}
 	for name, forget := range scenarios {
 		unprotected := config{TTL: time.Minute, NoReplicas: name == "failover", NoGrace: true} // a stale successor counts as a restart

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -200,40 +198,10 @@ func (s *scene) flapReplica() {
 	}, func() {})
 }
 
-// endure keeps a replica's fault up until locks work for every worker in spite of it,
-// and then long enough to show a pause that comes back.
 func (s *scene) endure(begin, end func()) {
-	defer end()
-	if *outlast {
-		defer s.keepHold()()
+	var kept lock
+	for i := 0; i == 0 || *outlast && s.shardOf(kept.key()).master != s.master; i++ {
+		kept = lock{"mutex", fmt.Sprint("kept-", i)}
 	}
-	began := now()
-	begin()
-	s.fleet.awaitEveryWorker(began+2*time.Second, s.lock)
-	time.Sleep(2 * time.Second)
-	if *outlast {
-		time.Sleep(began + defaultTTL - now())
-	}
-}
-
-// keepHold takes a lock on the shard with the default TTL. It returns at the
-// worst moment for a fault, which is just before the first renewal.
-func (s *scene) keepHold() (requireKept func()) {
-	f, l := s.fleet, lock{}
-	for i := 0; i == 0 || s.shardOf(l.key()).master != s.master; i++ {
-		l = lock{"mutex", fmt.Sprint("kept-", i)}
-	}
-	asked := now()
-	f.workers[0].tell("keep " + l.Pace)
-	f.awaitEntries(asked, l)
-	var h *hold
-	f.locked(func() { h = f.history[l][len(f.history[l])-1] })
-	time.Sleep(asked + defaultTTL/3 - 500*time.Millisecond - now())
-	return func() {
-		f.workers[0].tell("let-go")
-		f.until("the hold has ended", func() bool { return h.returnedAt != forever })
-		if assert.False(f.t, h.lost, "a hold with the default TTL was lost: %v", h) {
-			f.t.Logf("a hold with the default TTL lasted through it, for %.1f s", (h.to - h.from).Seconds())
-		}
-	}
+	s.fleet.endure(s.lock, kept, begin, end)
 }

@@ -140,10 +140,18 @@ func (w *worker) use(l lock, weight int, over span, opts ...guard.Option) {
 	}
 }
 
+// try asks for a free lock without waiting.
+func (w *worker) try(name string) {
+	client, giveBack := w.borrow()
+	defer giveBack()
+	err := guard.New(client, name, 0).WithLock(context.Background(), func(int) error { return nil }, guard.NoWait())
+	report(event{Step: answered, Unavailable: errors.Is(err, guard.ErrUnavailable)})
+}
+
 // crowd has 200 callers ask for one job, which ends when "finish" is set.
 func (w *worker) crowd() {
 	var calling sync.WaitGroup
-	flight, rdb := guard.NewFlight[int](w.client, "crowd"), w.connect()
+	flight, rdb := guard.NewFlight[int](w.client, "crowd"), w.connect(w.dial)
 	for range 200 {
 		calling.Add(1)
 		go func() {

@@ -29,10 +29,14 @@ const workerEnv = "GUARD_CHAOS_WORKER"
 
 const defaultTTL = 30 * time.Second
 
+// newQuorumClient is set outside the worker's source, since the first release has none.
+var newQuorumClient func([]redis.UniversalClient, ...guard.ClientOption) *guard.Client
+
 // config is what a worker process is started with.
 type config struct {
 	Addrs               []string
 	Sentinel, Cluster   bool
+	Quorum              bool // each address is an independent server
 	TTL                 time.Duration
 	NoReplicas, NoGrace bool // Replicas(0), RestartGrace(0)
 	KeepsData           bool // no fault erases a Value, so it can be checked
@@ -72,7 +76,7 @@ func TestWorker(t *testing.T) {
 	w := &worker{t: t, networks: map[string]*redistest.Proxy{}}
 	require.NoError(t, json.Unmarshal([]byte(os.Getenv(workerEnv)), &w.config))
 	if !w.Fresh {
-		w.client = w.newClient(w.connect())
+		w.client, _ = w.newClient()
 		redistest.Eventually(t, "Redis has answered", func() bool {
 			return guard.New(w.client, fmt.Sprint(os.Getpid()), 0).WithLock(t.Context(), func(int) error { return nil }) == nil
 		})
@@ -93,6 +97,8 @@ func (w *worker) obey(command string) {
 		go w.use(lock{"mutex", cmp.Or(argument, "contested")}, 1, func() <-chan struct{} { return nil })
 	case "visit":
 		go w.use(lock{"mutex", argument}, 1, lasting(time.Millisecond))
+	case "try":
+		go w.try(argument)
 	case "rest":
 		w.resting.Lock()
 	case "resume":
@@ -126,7 +132,7 @@ func (w *worker) network(change func(*redistest.Proxy)) {
 	}
 }
 
-func (w *worker) newClient(rdb redis.UniversalClient) *guard.Client {
+func (w *worker) newClient() (client *guard.Client, closeAll func()) {
 	opts := []guard.ClientOption{guard.TTL(w.TTL), guard.Logger(slog.New(slog.DiscardHandler))}
 	if w.NoReplicas {
 		opts = append(opts, guard.Replicas(0))
@@ -134,7 +140,22 @@ func (w *worker) newClient(rdb redis.UniversalClient) *guard.Client {
 	if w.NoGrace {
 		opts = append(opts, guard.RestartGrace(0))
 	}
-	return guard.NewClient(rdb, opts...)
+	var rdbs []redis.UniversalClient
+	if w.Quorum {
+		for _, addr := range w.Addrs {
+			rdbs = append(rdbs, config{Addrs: []string{addr}}.connect(w.dial))
+		}
+		client = newQuorumClient(rdbs, opts...)
+	} else {
+		rdbs = append(rdbs, w.connect(w.dial))
+		client = guard.NewClient(rdbs[0], opts...)
+	}
+	return client, func() {
+		client.Close()
+		for _, rdb := range rdbs {
+			_ = rdb.Close()
+		}
+	}
 }
 
 // borrow returns the Client for one call.
@@ -143,28 +164,23 @@ func (w *worker) borrow() (client *guard.Client, giveBack func()) {
 		return w.client, func() {}
 	}
 	w.resting.RLock()
-	rdb := w.connect()
-	client = w.newClient(rdb)
+	client, closeAll := w.newClient()
 	return client, func() {
-		client.Close()
-		_ = rdb.Close()
+		closeAll()
 		w.resting.RUnlock()
 	}
 }
 
-func (w *worker) connect() redis.UniversalClient {
+func (w *worker) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	if w.Host != "" {
-		return w.config.connect((&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(w.Host)}}).DialContext)
+		return (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(w.Host)}}).DialContext(ctx, network, addr)
 	}
-	dial := func(_ context.Context, _, addr string) (net.Conn, error) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.networks[addr] == nil {
-			w.networks[addr] = redistest.NewMemoryProxy(w.t, func() (net.Conn, error) { return net.Dial("tcp", addr) })
-		}
-		return w.networks[addr].Connect()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.networks[addr] == nil {
+		w.networks[addr] = redistest.NewMemoryProxy(w.t, func() (net.Conn, error) { return net.Dial("tcp", addr) })
 	}
-	return w.config.connect(dial)
+	return w.networks[addr].Connect()
 }
 
 func (c config) connect(dial func(context.Context, string, string) (net.Conn, error)) redis.UniversalClient {

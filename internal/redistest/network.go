@@ -63,9 +63,12 @@ func (n *Network) Partition(hosts ...string) {
 	})
 }
 
-// Separate silently holds back the traffic between two hosts, until Heal.
+// Separate silently holds back the traffic between two hosts as well, until Heal.
 func (n *Network) Separate(x, y string) {
-	n.update(func() { n.cut = func(a, b string) bool { return pair(a, b) == pair(x, y) } })
+	n.update(func() {
+		already := n.cut
+		n.cut = func(a, b string) bool { return pair(a, b) == pair(x, y) || already(a, b) }
+	})
 }
 
 // Delay sets the round trip between two hosts, until Heal.
