@@ -21,8 +21,8 @@ const (
 	majorityFrozen         = "majority frozen"
 )
 
-// tolerance is what a busy machine may add to a time that is promised.
-const tolerance = 10 * time.Second
+// tolerance is what a busy machine may add to a time that is promised. The log has the real times.
+const tolerance = redistest.Patience / 2
 
 // outage is one fault of a quorum in the making.
 type outage struct {
@@ -51,6 +51,7 @@ func (q *quorum) faults() (faults []fault) {
 			if q.awaitAge(f.TTL); *outlast {
 				q.awaitAge(defaultTTL)
 			}
+			f.locked(func() { f.pause = 0 }) // what came before is not this fault's doing
 			strike(&outage{q, f, random, all[:len(all)/2], all[len(all)/2:]})
 			q.awaitAge(f.TTL)
 		}})
