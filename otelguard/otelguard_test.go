@@ -59,7 +59,7 @@ func TestHoldIsTheParentOfTheWorkAndRecordsItsLoss(t *testing.T) {
 }
 
 // measure runs a little of everything, and returns each series with its count.
-func measure(t *testing.T, opts ...otelguard.Option) (series []string) {
+func measure(t *testing.T, opts ...otelguard.Option) []string {
 	reader := metric.NewManualReader()
 	opts = append(opts, otelguard.MeterProvider(metric.NewMeterProvider(metric.WithReader(reader))))
 	client := guardtest.New(t, guard.Observe(otelguard.New(opts...)))
@@ -77,9 +77,15 @@ func measure(t *testing.T, opts ...otelguard.Option) (series []string) {
 	guardtest.Restart(t, client)
 	require.ErrorIs(t, client.Health(t.Context()), guard.ErrUnavailable)
 	time.Sleep(2 * time.Second)
+	return collect(t, reader)
+}
 
+func collect(t *testing.T, reader *metric.ManualReader) (series []string) {
 	var collected metricdata.ResourceMetrics
 	require.NoError(t, reader.Collect(t.Context(), &collected))
+	if len(collected.ScopeMetrics) == 0 {
+		return nil
+	}
 	for _, m := range collected.ScopeMetrics[0].Metrics {
 		add := func(attributes attribute.Set, n any) {
 			series = append(series, strings.ReplaceAll(fmt.Sprint(m.Name, " ", attributes.Encoded(attribute.DefaultEncoder()), " ", n), "guard.", ""))
@@ -96,6 +102,26 @@ func measure(t *testing.T, opts ...otelguard.Option) (series []string) {
 		}
 	}
 	return series
+}
+
+func TestAQuorumPausesOnlyWithoutAMajority(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := metric.NewManualReader()
+		observer := otelguard.New(otelguard.MeterProvider(metric.NewMeterProvider(metric.WithReader(reader))))
+		client := guardtest.NewQuorum(t, 3, guard.Observe(observer))
+		settled := func() []string {
+			_ = client.Health(t.Context())
+			time.Sleep(5 * time.Second)
+			return collect(t, reader)
+		}
+
+		guardtest.Down(t, client, 0)
+		assert.Empty(t, settled())
+		up := guardtest.Down(t, client, 1)
+		assert.Equal(t, []string{"pauses reason=quorum 1"}, settled())
+		up()
+		assert.Equal(t, []string{"pauses reason=quorum 0"}, settled())
+	})
 }
 
 func TestMetricsHaveNoLockNamesUnlessAsked(t *testing.T) {
