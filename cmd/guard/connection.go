@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -16,7 +17,8 @@ import (
 
 // connection is the flags that say where the locks are, and what protects them.
 type connection struct {
-	url, prefix            string
+	urls                   []string
+	prefix                 string
 	interop, allowEviction toggle
 	replicas               automatic[count, *count]
 	restartGrace           automatic[duration, *duration]
@@ -35,7 +37,7 @@ func variableFor(flag string) string {
 func (c *connection) addFlags(root *cobra.Command) {
 	c.root = root
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.url, "redis", "", "Redis `URL` (default $GUARD_REDIS_URL, $REDIS_URL, or redis://localhost:6379)")
+	flags.StringArrayVar(&c.urls, "redis", nil, "Redis `URL`; give three or more for a quorum (default $GUARD_REDIS_URL, $REDIS_URL, or redis://localhost:6379)")
 	flags.StringVar(&c.prefix, "prefix", "guard:", "start of every key")
 	flags.VarPF(&c.interop, "interop", "", "share mutexes with Redisson, redsync and SET NX locks").NoOptDefVal = "true"
 	flags.Var(&c.replicas, "replicas", "need `N` replicas to acknowledge a lock; auto is all that work")
@@ -68,23 +70,48 @@ func (c *connection) environment() (env []string) {
 	for _, name := range inherited {
 		env = append(env, variableFor(name)+"="+c.root.PersistentFlags().Lookup(name).Value.String())
 	}
-	if c.url != "" {
-		env = append(env, "GUARD_REDIS_URL="+c.url)
+	if urls := strings.Join(c.urls, " "); urls != "" {
+		env = append(env, "GUARD_REDIS_URL="+urls)
 	}
 	return env
 }
+
+// servers returns the URL of each server.
+func (c *connection) servers() (urls []string) {
+	if len(c.urls) > 1 { // an empty one stays, to be refused
+		for _, text := range c.urls {
+			urls = append(urls, splitURLs(text)...)
+		}
+		return urls
+	}
+	return splitURLs(cmp.Or(strings.Join(c.urls, ""), os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+}
+
+func (c *connection) isQuorum() bool { return len(c.servers()) > 1 }
 
 // use calls f with a client, and closes it afterwards.
 func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption) error {
 	if err := c.readVariables(); err != nil {
 		return err
 	}
-	rdb, err := open(cmp.Or(c.url, os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if bool(c.interop) && c.isQuorum() {
+		return errors.New("--interop (or GUARD_INTEROP) does not work on a quorum; give one Redis URL for it")
+	}
+	rdbs, err := openAll(c.servers())
+	defer func() {
+		for _, rdb := range rdbs {
+			_ = rdb.Close()
+		}
+	}()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = rdb.Close() }()
-	client := guard.NewClient(rdb, append(c.options(), opts...)...)
+	var client *guard.Client
+	if opts = append(c.options(), opts...); c.isQuorum() {
+		client = guard.NewQuorumClient(rdbs, opts...)
+	} else {
+		client = guard.NewClient(rdbs[0], opts...)
+	}
 	defer client.Close()
 	err = f(client)
 	if !errors.Is(err, guard.ErrUnavailable) && !errors.Is(err, guard.ErrLost) {
@@ -97,7 +124,7 @@ func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption
 }
 
 func (c *connection) options() []guard.ClientOption {
-	opts := []guard.ClientOption{guard.Prefix(c.prefix), guard.Logger(newLogger())}
+	opts := []guard.ClientOption{guard.Prefix(c.prefix), guard.Logger(slog.New(withoutQuorumNews{newLogger().Handler()}))}
 	add := func(wanted bool, opt guard.ClientOption) {
 		if wanted {
 			opts = append(opts, opt)

@@ -45,8 +45,9 @@ func newRun(server *connection) *cobra.Command {
 		Long: `Run a command while holding a lock, and renew the lock until it exits.
 
 The command gets guard's stdio and signals, and the fencing token in GUARD_TOKEN.
-A guard run of the same name inside it re-enters. If the lock is lost, it and its
-descendants get TERM and then KILL, before the lease runs out.
+A guard run of the same name inside it re-enters, except on a quorum. If the lock
+is lost, the command and its descendants get TERM and then KILL, before the lease
+runs out.
 
 A duration is a number of seconds, or has a unit: 500ms, 5m, 1h30m, 1d.`,
 		Example: `  guard run migrate --wait 5m -- ./migrate up
@@ -66,7 +67,8 @@ A duration is a number of seconds, or has a unit: 500ms, 5m, 1h30m, 1d.`,
 			if _, err := exec.LookPath(j.command[0]); err != nil {
 				return cannotStart(j.command[0], err)
 			}
-			return server.use(func(client *guard.Client) error { return j.run(client, server) }, guard.TTL(j.ttl), guard.Notice(j.stop.notice()))
+			return server.use(func(client *guard.Client) error { return j.run(client, server) },
+				guard.TTL(j.ttl), guard.Notice(j.stop.notice()), guard.Logger(newLogger()))
 		},
 	}
 	run.SetFlagErrorFunc(withUsage)
@@ -160,6 +162,8 @@ func (j *job) checkFlags(cmd *cobra.Command, server *connection) (err error) {
 	switch {
 	case bool(server.interop) && (j.semaphore || j.read || j.write):
 		return errors.New("--interop shares only plain locks, so --limit, --read and --write would not exclude them")
+	case server.isQuorum() && (j.semaphore || given("permits")):
+		return errors.New("--limit and --permits do not work on a quorum; give one Redis URL for a semaphore")
 	case given("permits") && !j.semaphore:
 		return errors.New("--permits needs --limit, which says how many there are")
 	case j.busyStatus > 255:

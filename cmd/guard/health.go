@@ -1,7 +1,11 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,19 +19,39 @@ func newHealth(server *connection) *cobra.Command {
 		Long: `Make a confirmed write on every master, but take no lock.
 
 It exits with 0 if locks work, and otherwise says why not and exits as guard run
-would: with 69 while Redis is out of reach or locks are paused.`,
+would: with 69 while Redis is out of reach or locks are paused. On a quorum,
+locks work while a majority counts, and it names the servers that do not.`,
 		Example: "  guard health || echo not ready",
 	}
 	ttl := duration(defaultTTL)
 	health.Flags().Var(&ttl, "ttl", "answer for a lock with this TTL, which decides the pause after a restart")
+	asJSON := health.Flags().Bool("json", false, "print JSON")
 	health.RunE = func(cmd *cobra.Command, _ []string) error {
 		return server.use(func(client *guard.Client) error {
 			err := client.Health(cmd.Context())
-			if err == nil {
+			report := healthJSON{OK: err == nil}
+			if err != nil {
+				report.Error = strings.TrimPrefix(explain(err), "guard: ")
+			}
+			switch {
+			case *asJSON:
+				report.Missing = missingToJSON(server.missing(cmd.Context(), client))
+				return cmp.Or(err, printJSON(report))
+			case err == nil:
 				fmt.Println("ok")
+				printMissing(os.Stdout, server.missing(cmd.Context(), client))
 			}
 			return err
 		}, guard.TTL(time.Duration(ttl)))
 	}
 	return health
+}
+
+// missing returns the servers of a quorum that do not count, provided that a majority answers.
+func (c *connection) missing(ctx context.Context, client *guard.Client) []guard.MissingServer {
+	if !c.isQuorum() {
+		return nil
+	}
+	state, _ := client.Inspect(ctx, "health") // any name will do
+	return state.Missing
 }

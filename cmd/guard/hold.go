@@ -12,22 +12,27 @@ import (
 // hold is a job's lock while it is held.
 type hold struct {
 	*job
-	enter enter // enters it again
-	owner string
-	token int64
-	asked time.Time // before Redis can have started its lease
+	client *guard.Client
+	enter  enter  // enters it again
+	owner  string // empty on a quorum
+	token  int64
+	asked  time.Time // before Redis can have started its lease
 }
 
 // watchExpiry sends times before which the lease cannot expire, the first at once.
 //
 // The library only says that the lease has the notice left, for as long as ctx
 // lasts. Going by that alone, a guard that stalls for a second would lose its
-// command. So it prefers the later times that proveLease finds.
+// command. So it prefers the later times that it can prove.
 func (h hold) watchExpiry(ctx context.Context) (_ <-chan time.Time, stop func()) {
 	expiries, proofs := make(chan time.Time), make(chan time.Time)
 	proving, stopProving := context.WithCancel(context.Background()) // a loss must not release it before the work has ended
 	var running sync.WaitGroup
-	running.Go(func() { h.proveLease(proving, ctx, proofs) })
+	prove := h.proveLease
+	if h.owner == "" {
+		prove = h.proveQuorumLease
+	}
+	running.Go(func() { prove(proving, ctx, proofs) })
 	proved := h.asked.Add(h.ttl)
 	if time.Since(h.asked) > h.provingInterval() {
 		select { // after a wait, little is known, and starting takes time
@@ -102,6 +107,34 @@ func (h hold) proveLease(ctx, held context.Context, proofs chan<- time.Time) {
 			leaveLast()
 			leaveLast = leave
 		case <-entry.Done():
+		}
+	}
+}
+
+// proveQuorumLease keeps asking how long a majority still has the lock, since
+// on a quorum an entry has no lease of its own.
+func (h hold) proveQuorumLease(ctx, held context.Context, proofs chan<- time.Time) {
+	// Twice as often as proveLease, since what it finds is up to a renewal old.
+	for due := h.asked.Add(h.provingInterval() / 2); ; {
+		select {
+		case <-time.After(time.Until(due)):
+		case <-ctx.Done():
+			return
+		}
+		asked := time.Now()
+		due = asked.Add(h.provingInterval() / 2)
+		state, _ := h.client.Inspect(ctx, h.name) // the hold itself reports trouble
+		if held.Err() != nil {
+			return
+		}
+		for _, holder := range state.Holders {
+			if holder.Token != h.token || holder.TimeLeft <= 0 {
+				continue
+			}
+			select {
+			case proofs <- asked.Add(min(holder.TimeLeft, h.ttl)): // a server that restarts forgets --min-hold, and counts after a TTL
+			case <-ctx.Done():
+			}
 		}
 	}
 }

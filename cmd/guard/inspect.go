@@ -2,9 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -44,6 +47,7 @@ func newList(server *connection) *cobra.Command {
 				}
 				locks, rows = append(locks, toJSON(s)), append(rows, row)
 			}
+			defer printMissing(os.Stderr, server.missing(cmd.Context(), client)) // apart from the list, which scripts read
 			if *asJSON {
 				return printJSON(locks)
 			}
@@ -69,6 +73,7 @@ func newShow(server *connection) *cobra.Command {
 			}
 			fmt.Printf("%s: %s\n", printable(state.Name), kind(state))
 			printEntries(state, slices.Concat(state.Holders, state.Waiters))
+			printMissing(os.Stdout, state.Missing)
 			return nil
 		})
 	}
@@ -87,7 +92,7 @@ func newBreak(server *connection) *cobra.Command {
 			case err != nil:
 			case cmd.Flags().Changed("token"):
 				state.Holders = slices.DeleteFunc(state.Holders, func(e guard.Entry) bool { return e.Token != *token })
-				err = client.BreakHolder(cmd.Context(), unquoted(args[0]), *token)
+				err = server.breakHolder(cmd.Context(), client, unquoted(args[0]), *token)
 			case len(state.Holders) > 0:
 				err = client.Break(cmd.Context(), unquoted(args[0]))
 			}
@@ -103,10 +108,27 @@ func newBreak(server *connection) *cobra.Command {
 			default:
 				fmt.Printf("%s: broken; it was held by %s\n", printable(state.Name), describeHolders(state))
 			}
+			printMissing(os.Stdout, state.Missing)
 			return nil
 		})
 	}
 	return breakLock
+}
+
+// breakHolder limits the wait on a quorum, which may be unable to tell a holder's token while a server is missing.
+func (c *connection) breakHolder(ctx context.Context, client *guard.Client, name string, token int64) error {
+	const patience = 10 * time.Second
+	if c.isQuorum() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	err := client.BreakHolder(ctx, name, token)
+	if err != nil && ctx.Err() != nil {
+		return exitError{status: exitUnreachable, err: fmt.Errorf(
+			"the quorum has not confirmed the break of %s within %v; see guard health, or leave out --token to end any hold", printable(name), patience)}
+	}
+	return err
 }
 
 func kind(state guard.State) string {

@@ -34,6 +34,9 @@ Redis URLs:
   redis://host:26379/0?master_name=main&addr=host2:26379   Sentinel
   redis+cluster://host:6379?addr=host2:6379              Cluster
 
+For a quorum of three or more independent servers, give --redis once for each, or
+put their URLs in GUARD_REDIS_URL with spaces between them.
+
 Exit status: the command's own, 128+n after signal n, or
   64 bad usage           74 --min-hold unconfirmed   77 denied           126 cannot execute
   65 name in conflict    75 lock busy                124 --max-hold up   127 not found

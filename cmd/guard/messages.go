@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/x509"
 	"fmt"
 	"log/slog"
@@ -54,4 +55,18 @@ func newLogger() *slog.Logger {
 			return attr
 		},
 	}))
+}
+
+// withoutQuorumNews drops the warnings about missing servers, for the commands that name those themselves.
+type withoutQuorumNews struct{ slog.Handler }
+
+func (h withoutQuorumNews) Handle(ctx context.Context, record slog.Record) error {
+	news := strings.Contains(record.Message, "server of the quorum")
+	for attr := range record.Attrs {
+		news = news || attr.Equal(slog.String("reason", string(guard.PauseQuorum)))
+	}
+	if news {
+		return nil
+	}
+	return h.Handler.Handle(ctx, record)
 }

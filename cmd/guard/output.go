@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -55,6 +56,33 @@ type lockJSON struct {
 	Limit     int         `json:"limit"`
 	Holders   []entryJSON `json:"holders"`
 	Waiters   []entryJSON `json:"waiters"`
+
+	Missing []missingJSON `json:"missing,omitempty"`
+}
+
+type healthJSON struct {
+	OK      bool          `json:"ok"`
+	Error   string        `json:"error,omitempty"`
+	Missing []missingJSON `json:"missing,omitempty"`
+}
+
+type missingJSON struct {
+	Addr  string `json:"addr"`
+	Cause string `json:"cause"`
+}
+
+func missingToJSON(servers []guard.MissingServer) (converted []missingJSON) {
+	for _, s := range servers {
+		converted = append(converted, missingJSON{s.Addr, redact(toFlags.Replace(s.Cause.Error()))})
+	}
+	return converted
+}
+
+// printMissing gives a line to each server of a quorum that does not count.
+func printMissing(to io.Writer, servers []guard.MissingServer) {
+	for _, s := range missingToJSON(servers) {
+		_, _ = fmt.Fprintf(to, "server %s is missing: %s\n", printable(s.Addr), printable(s.Cause))
+	}
 }
 
 type entryJSON struct {
@@ -82,11 +110,11 @@ func toJSON(s guard.State) lockJSON {
 		}
 		return converted
 	}
-	return lockJSON{quoted(s.Name), quoted(s.FlightKey), quoted(s.Key), s.Kind, s.Limit, convert(s.Holders), convert(s.Waiters)}
+	return lockJSON{quoted(s.Name), quoted(s.FlightKey), quoted(s.Key), s.Kind, s.Limit, convert(s.Holders), convert(s.Waiters), missingToJSON(s.Missing)}
 }
 
 // printJSON also escapes the control characters above ASCII, which JSON allows raw.
-func printJSON[T lockJSON | []lockJSON](value T) error {
+func printJSON[T lockJSON | []lockJSON | healthJSON](value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	var text strings.Builder
 	for _, r := range string(data) {

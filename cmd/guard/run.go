@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -21,7 +22,12 @@ func (j *job) run(client *guard.Client, server *connection) error {
 
 	// One variable for each lock, so that nested runs of other names stay apart.
 	variable := fmt.Sprintf("GUARD_OWNER_%.8X", sha256.Sum256([]byte(server.prefix+"\x00"+j.name)))
-	owner := j.owner(waiting, client, os.Getenv(variable))
+	var owner string // a quorum has none
+	if !server.isQuorum() {
+		owner = j.owner(waiting, client, os.Getenv(variable))
+	} else if err := j.refuseNesting(waiting, client, os.Getenv(variable)); err != nil {
+		return cmp.Or(context.Cause(waiting), err)
+	}
 	var result outcome
 	var unconfirmed error
 	err := j.withLock(waiting, client, owner, func(ctx context.Context, h hold) {
@@ -34,7 +40,7 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		start, confirm := h.keepForMinHold(ctx)
 		result = supervise(work{
 			command: j.command, stop: j.stop, maxHold: j.maxHold,
-			env:     slices.Concat(os.Environ(), server.environment(), []string{fmt.Sprint("GUARD_TOKEN=", h.token), variable + "=" + owner}),
+			env:     slices.Concat(os.Environ(), server.environment(), []string{fmt.Sprint("GUARD_TOKEN=", h.token), variable + "=" + cmp.Or(owner, processID(hostname(), os.Getpid()))}),
 			signals: signals, expiries: expiries, lost: ctx.Done(), started: start,
 		})
 		unconfirmed = confirm(result.lost, signals)
@@ -71,6 +77,29 @@ func (j *job) owner(ctx context.Context, client *guard.Client, inherited string)
 	return rand.Text()
 }
 
+// refuseNesting keeps a run on a quorum from waiting for the enclosing run, whose
+// processID it has inherited. Nor may it just go ahead, since it could outlive that run.
+func (j *job) refuseNesting(ctx context.Context, client *guard.Client, inherited string) error {
+	if inherited == "" {
+		return nil
+	}
+	state, err := client.Inspect(ctx, j.name)
+	if slices.ContainsFunc(state.Holders, func(h guard.Entry) bool { return processID(h.Host, h.PID) == inherited }) {
+		return exitError{status: exitConflict, err: fmt.Errorf(
+			"an enclosing guard run holds %s, and a nested run cannot re-enter on a quorum; run the command without it", printable(j.name))}
+	}
+	return err
+}
+
+// processID stands in for an owner on a quorum. A token would not do, since
+// Inspect has to guess a new one if a server is slow.
+func processID(host string, pid int) string { return fmt.Sprint(pid, "@", host) }
+
+func hostname() string {
+	name, _ := os.Hostname() // the library makes do without it too
+	return name
+}
+
 func holds(state guard.State, owner string) bool {
 	return slices.ContainsFunc(state.Holders, func(h guard.Entry) bool { return h.Owner == owner })
 }
@@ -94,7 +123,9 @@ func (j *job) lock(client *guard.Client, read, write bool) enter {
 // withLock takes the kind of lock that the flags ask for. As with flock, a
 // plain run and --read wait for each other, although they are different kinds.
 func (j *job) withLock(ctx context.Context, client *guard.Client, owner string, fn func(context.Context, hold)) error {
-	ctx = guard.WithOwner(ctx, owner)
+	if owner != "" {
+		ctx = guard.WithOwner(ctx, owner)
+	}
 	began, wait, write := time.Now(), j.wait, j.write
 	try := func(lock enter) error {
 		var opts []guard.Option
@@ -104,7 +135,7 @@ func (j *job) withLock(ctx context.Context, client *guard.Client, owner string, 
 		asked := time.Now()
 		return lock(ctx, func(ctx context.Context, _ struct{}) error {
 			token, _ := guard.Token(ctx, j.name)
-			fn(ctx, hold{job: j, enter: lock, owner: owner, token: token, asked: asked})
+			fn(ctx, hold{job: j, client: client, enter: lock, owner: owner, token: token, asked: asked})
 			return nil
 		}, opts...)
 	}
@@ -123,7 +154,7 @@ func (j *job) withLock(ctx context.Context, client *guard.Client, owner string, 
 			return err
 		case state.Kind != guard.KindMutex || !j.read && !j.write:
 			write = j.write || state.Kind == guard.KindRWLock
-		case holds(state, owner): // a nested run
+		case owner != "" && holds(state, owner): // a nested run
 			return try(j.lock(client, false, false))
 		case j.waitLimited && wait == 0:
 			return &guard.Error{Name: j.name, Kind: guard.ErrBusy}
