@@ -25,6 +25,7 @@ type Claim struct {
 	status  lease.Status
 	stamp   script.Stamp // what the servers are to record; its Token only rises
 
+	restamps      bool      // the servers may have a stamp with an earlier token
 	straggleUntil time.Time // for the last grants
 	tryUntil      time.Time // for a rival to give back
 	since         time.Time // of the grant, or of the loss

@@ -97,7 +97,7 @@ func (c *Claim) Downgraded() (confirmed, awaited int) {
 
 // Released returns the outcome of a release, given that of each granted ticket
 // that has one. With final, it does not wait for the others.
-func Released(servers, granted int, outcomes []error, keeps, final bool) (outcome error, known bool) { //nolint:revive // the error is the value
+func Released(servers, granted int, outcomes []error, keeps, final bool) (known bool, outcome error) {
 	confirmed, gone := 0, 0
 	for _, err := range outcomes {
 		if err == nil {
@@ -108,12 +108,12 @@ func Released(servers, granted int, outcomes []error, keeps, final bool) (outcom
 	}
 	switch complete := len(outcomes) == granted; {
 	case granted-gone < Of(servers):
-		return lease.ErrGone, true
+		return true, lease.ErrGone
 	case confirmed >= Of(servers):
-		return nil, complete || final
+		return complete || final, nil
 	case keeps:
-		return lease.ErrNotKept, complete
+		return complete, lease.ErrNotKept
 	default:
-		return nil, complete
+		return complete, nil
 	}
 }

@@ -106,7 +106,7 @@ func TestReleased(t *testing.T) {
 		"it waits for the server that decides": {granted: 3, outcomes: []error{nil, notKept}, keeps: true, final: true},
 	} {
 		t.Run(title, func(t *testing.T) {
-			outcome, known := majority.Released(3, test.granted, test.outcomes, test.keeps, test.final)
+			known, outcome := majority.Released(3, test.granted, test.outcomes, test.keeps, test.final)
 			if require.Equal(t, test.known, known); known {
 				require.Equal(t, test.want, outcome)
 			}

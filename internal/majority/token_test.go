@@ -50,7 +50,7 @@ func TestToken(t *testing.T) {
 			stamping, stamped("b"), refuse("b", script.Gone), then("return b, open b"), grant("b", 6), then("stamp b"), is(lease.Asking),
 		},
 		"a larger token needs a new stamp": {
-			stamping, stamped("b"), refuse("a", script.Gone), then("return a, open a"), grant("a", 12), then("stamp ab"), stamped("b"), then("changed"), holds(12),
+			stamping, stamped("b"), refuse("a", script.Gone), then("return a, open a"), grant("a", 12), then("stamp ab"), stamped("b"), then(""), stamped("a"), then("changed"), holds(12),
 		},
 		"a stamp without an answer is reported, and repeated": {
 			stamping, tick(250, "changed"), reports(lease.ErrNoAnswer), at(999), then(""), tick(1000, "stamp ab"), reports(lease.ErrNoAnswer),

@@ -158,8 +158,9 @@ func (s *step) agree(route []int) {
 	slices.Sort(tokens)
 	token := max(s.stamp.Token, tokens[s.needed-1])
 
-	// A leader is known by its token, which must be there for whoever asks.
-	mayGoUnstamped := s.request.Candidate == ""
+	// Whoever asks must find a leader's token, and must not find an earlier stamp instead.
+	s.restamps = s.restamps || s.stamp.Token != 0 && s.stamp.Token != token
+	mayGoUnstamped := s.request.Candidate == "" && !s.restamps
 	reached := 0
 	for _, i := range route {
 		if v := &s.votes[i]; v.holds() && (v.stamped.Token >= token || mayGoUnstamped && v.ticket.Answer.Token >= token) {

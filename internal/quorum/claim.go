@@ -76,6 +76,12 @@ func (c *claim) advance() {
 			c.statuses[i] = ticket.Status()
 		}
 	}
+	// The process may stall between two readings. Those that are granted twice were all so at one moment.
+	for i, ticket := range c.tickets {
+		if ticket != nil && c.statuses[i].State == lease.Granted {
+			c.statuses[i] = ticket.Status()
+		}
+	}
 	view := c.store.attend(c.request.TTL)
 	out := c.votes.Step(time.Now(), c.statuses, &view)
 

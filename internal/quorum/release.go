@@ -127,7 +127,7 @@ func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
 		skip, final := time.NewTimer(patience), false
 		defer skip.Stop()
 		for outcomes := []error(nil); ; {
-			if err, known := majority.Released(len(s.servers), len(waits), outcomes, keeps, final); known {
+			if known, err := majority.Released(len(s.servers), len(waits), outcomes, keeps, final); known {
 				outcome <- err
 				return
 			}
