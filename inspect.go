@@ -60,7 +60,7 @@ type Entry struct {
 	Reading   bool          // for KindRWLock
 	Token     int64         // 0 for a waiter
 	Age       time.Duration // since it was granted, or began to wait
-	TimeLeft  time.Duration // unless it is renewed
+	TimeLeft  time.Duration // unless it is renewed; 0 in a quorum if no majority shows it
 }
 
 // Inspect returns the state of the named lock, and changes nothing. A key that

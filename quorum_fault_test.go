@@ -174,3 +174,49 @@ func TestQuorumClientsThatSeeDifferentServersAllGetIn(t *testing.T) {
 		}
 	})
 }
+
+func TestTicketThatCannotBeReleasedOnOneServerStopsNobody(t *testing.T) {
+	for _, how := range []string{"waiting", "later", "NoWait"} {
+		for at := range 2 {
+			t.Run(fmt.Sprint(how, at), func(t *testing.T) {
+				simulatedQuorum(t, 3, func(q *quorum) {
+					cutOff, p := q.warmPeer(guard.TTL(time.Minute)), q.warmPeer()
+					holder := q.start(cutOff.guard().WithLockContext).inside()
+					var waiter *call
+					if how == "waiting" {
+						waiter = q.start(p.guard().WithLockContext)
+					}
+					time.Sleep(10 * time.Second)
+					cutOff.to[q.inOrder()[at]].Down()
+					require.NoError(q, holder.finish())
+
+					began := time.Now()
+					switch how {
+					case "later":
+						waiter = q.start(p.guard().WithLockContext)
+					case "NoWait":
+						waiter = q.start(p.guard().WithLockContext, guard.NoWait())
+					}
+					assert.Greater(q, waiter.inside().token(), holder.token())
+					q.requireBusy(q.peer().process)
+					require.NoError(q, waiter.finish())
+					for range 10 {
+						require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()))
+					}
+					q.tookAtMost(time.Second, began)
+				})
+			})
+		}
+	}
+}
+
+func TestQuorumHolderThatStaysIsNotTakenForStranded(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		q.start(q.warmPeer().guard().WithLockContext).inside()
+		q.start(q.warmPeer().guard().WithLockContext)
+		time.Sleep(5 * time.Second)
+		first := q.inOrder()[0]
+		assert.True(q, first.admin.HExists(q.ctx, key, "~suspected").Val())
+		assert.False(q, first.admin.HExists(q.ctx, key, "~stranded").Val())
+	})
+}

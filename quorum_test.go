@@ -177,6 +177,21 @@ func TestQuorumKeepsALockForMinHold(t *testing.T) {
 	}
 }
 
+func TestHoldKeptByAQuorumIsBrokenByItsTokenWithoutAServer(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		for i, m := range q.members {
+			m.step(time.Duration(i) * 5 * time.Millisecond)
+		}
+		p := q.warmPeer()
+		lease := q.lock(p.process, guard.MinHold(time.Hour))
+		require.NoError(q, lease.Unlock())
+		q.members[1].front.Down()
+		assert.Equal(q, lease.Token(), q.inspect(p.process).Holders[0].Token)
+		require.NoError(q, p.BreakHolder(q.ctx, name, lease.Token()))
+		q.lock(p.process, guard.NoWait())
+	})
+}
+
 func TestOfQuorumCallersWhoCannotWaitOneWins(t *testing.T) {
 	simulatedQuorum(t, 3, func(q *quorum) {
 		servers, a, b := q.inOrder(), q.warmPeer(), q.warmPeer()
@@ -303,5 +318,11 @@ func TestQuorumShutsDownWithoutWaitingForADeadServer(t *testing.T) {
 		require.NoError(q, p.Shutdown(q.ctx))
 		q.tookAtMost(time.Second, began)
 		assert.Equal(q, "0 0", fmt.Sprint(q.members[1].tickets(), q.members[2].tickets()))
+
+		fresh := q.peer()
+		require.NoError(q, fresh.guard().WithLock(q.ctx, nothing))
+		began = time.Now()
+		require.NoError(q, fresh.Shutdown(q.ctx))
+		q.tookAtMost(100*time.Millisecond, began)
 	})
 }

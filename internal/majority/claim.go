@@ -28,6 +28,8 @@ type Claim struct {
 	restamps      bool      // the servers may have a stamp with an earlier token
 	straggleUntil time.Time // for the last grants
 	tryUntil      time.Time // for a rival to give back
+	suspectedAt   time.Time // when a try asked for a look
+	looking       bool      // and that has not ended
 	since         time.Time // of the grant, or of the loss
 	failing       bool      // too few of a holder's tickets are being renewed
 }
@@ -40,6 +42,8 @@ type vote struct {
 	weight int
 	ticket lease.Status
 	held   bool // at the Step before
+
+	suspectAt time.Time // while the claim waits here
 
 	stamped, stamping       script.Stamp
 	stampBegan, stampLatest time.Time // when stamping was first and last sent
@@ -57,6 +61,7 @@ type Output struct {
 	GiveBack []int // the servers whose tickets to withdraw
 	Open     []int // those on which to open a ticket for Request
 	Stamp    []int // those on which to send Stamp, and on success to call Stamped
+	Suspect  []int // those at which to look for a Stranded holder, and then to call Looked
 	WakeAt   time.Time
 
 	Changed bool  // a waiter should look at the Status

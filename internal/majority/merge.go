@@ -54,8 +54,9 @@ func Merge(snapshots []script.Snapshot, servers int) Merged {
 			continue
 		}
 		m.Guessed[t.Owner] = t.Stamp == 0 && len(t.tokens) < 2*Of(servers)-1
-		slices.Sort(t.left)
-		t.TimeLeft = t.left[max(len(t.left)-Of(servers), 0)]
+		if t.TimeLeft = 0; len(t.left) >= Of(servers) { // or no majority is known to have it
+			t.TimeLeft = slices.Sorted(slices.Values(t.left))[len(t.left)-Of(servers)]
+		}
 		holders = append(holders, t.Member)
 	}
 	if len(tallies) > 0 {

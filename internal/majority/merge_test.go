@@ -71,6 +71,7 @@ func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
 	want := writes("x", 7, 7)
 	want.Count, want.Age, want.TimeLeft = 1, 2, 20
 	require.Equal(t, shows(want), majority.Merge(snapshots{held(3, 30), held(2, 10), held(4, 20)}, 3).Snapshot)
+	want.TimeLeft = 0
 	require.Equal(t, shows(want), majority.Merge(snapshots{held(2, 20), {}}, 3).Snapshot)
 }
 

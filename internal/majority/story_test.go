@@ -124,6 +124,7 @@ func effects(out majority.Output) string {
 	add("return "+letters(out.GiveBack...), len(out.GiveBack) > 0)
 	add("open "+letters(out.Open...), len(out.Open) > 0)
 	add("stamp "+letters(out.Stamp...), len(out.Stamp) > 0)
+	add("suspect "+letters(out.Suspect...), len(out.Suspect) > 0)
 	add("changed", out.Changed)
 	add("failed", out.Failed != nil)
 	add("lost", out.Lost != nil)

@@ -20,6 +20,9 @@ func (s *step) wait() {
 	case s.view.Meeting && s.view.Invalid == nil && !slices.ContainsFunc(s.votes, func(v vote) bool { return v.open }):
 		s.pend()
 		return
+	case s.looking && s.now.Sub(s.suspectedAt) < timing.Skip:
+		s.wakeBy(s.suspectedAt.Add(timing.Skip))
+		return
 	case err != nil:
 		s.giveBackAll() // others may see a majority
 		s.wakeBy(s.now.Add(timing.Skip))
@@ -37,8 +40,10 @@ func (s *step) wait() {
 		case v.open:
 			s.await(v.ticket.Err)
 		case v.refusal.Status != "" && !s.mayTryAgain(v, granted):
-			s.giveBackAll()
-			s.report(lease.Status{State: lease.Ended, Answer: v.refusal, Err: lease.ErrGone, Due: s.now.Add(v.refusal.Due)})
+			if !s.suspectRefusal(route, i) {
+				s.giveBackAll()
+				s.report(lease.Status{State: lease.Ended, Answer: v.refusal, Err: lease.ErrGone, Due: s.now.Add(v.refusal.Due)})
+			}
 		default:
 			s.ask(route[granted:], granted == 0 && s.request.Contended)
 		}
@@ -60,8 +65,10 @@ func (s *step) route() ([]int, error) {
 	if len(route) < s.needed {
 		return nil, s.view.Shortfall(causes)
 	}
-	if prompt := slices.DeleteFunc(slices.Clone(route), s.slow); len(prompt) >= s.needed {
-		route = prompt
+	for _, skip := range []func(int) bool{s.stranded, s.slow} {
+		if rest := slices.DeleteFunc(slices.Clone(route), skip); len(rest) >= s.needed {
+			route = rest
+		}
 	}
 
 	// A server that comes back is not worth the place that the claim has at a later one.
@@ -126,6 +133,7 @@ func (s *step) queue(at int) {
 		s.votes[later].refusal = script.Answer{}
 	}
 	s.straggleUntil = time.Time{}
+	s.suspectWhileQueued(at)
 	s.report(s.votes[at].ticket)
 }
 

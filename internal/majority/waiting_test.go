@@ -46,7 +46,7 @@ func TestRefusals(t *testing.T) {
 	}
 	play(t, map[string][]step{
 		"a try ends at the first server": {
-			trying, asking, refuse("a", script.Busy), grant("bc", 7), then("return abc, changed"), refusedAs(script.Busy), due(5000), then(""),
+			trying, asking, refuse("ab", script.Busy), grant("c", 7), then("return abc, changed"), refusedAs(script.Busy), due(5000), then(""),
 		},
 		"a try that has the first server asks the next again": {
 			trying, asking, grant("a", 7), refuse("bc", script.Busy), then("return bc"),
@@ -54,7 +54,7 @@ func TestRefusals(t *testing.T) {
 		},
 		"but not for long": {
 			trying, asking, grant("a", 7), refuse("b", script.Busy), then("return b"), tick(5, "open b"),
-			at(250), refuse("b", script.Busy), grant("c", 7), then("return bac, changed"), refusedAs(script.Busy),
+			at(250), refuse("bc", script.Busy), then("return bca, changed"), refusedAs(script.Busy),
 		},
 		"another kind of lock will not give way": {asking, grant("a", 7), refuse("b", script.Conflict), then("return bac, changed"), refusedAs(script.Conflict)},
 		"a refusal from before the wait is forgotten": {
@@ -76,7 +76,7 @@ func TestServersThatFail(t *testing.T) {
 		"unless it is needed":                    {slow("a"), down("b"), then("open ac")},
 		"silence is skipped":                     {asking, grant("bc", 7), at(249), then(""), at(250), then("changed"), holds(7)},
 		"the claim wakes for that":               {asking, grant("bc", 7), tick(250, "changed"), holds(7)},
-		"a queue is not silence":                 {asking, queue("a"), then("return bc, changed"), at(900), then("")},
+		"a queue is not silence":                 {asking, queue("a"), then("return bc, changed"), at(900), then("suspect a")},
 		"a queue that cannot be renewed is left": {asking, queue("a"), then("return bc, changed"), fail("a", errNetwork), then("open bc, changed")},
 		"silence is reported if the server is needed": {
 			down("c"), then("open ab"), fail("a", lease.ErrNoAnswer), then("changed"), reports(lease.ErrNoAnswer), pending(false),

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net"
 	"regexp"
 	"slices"
 	"sync"
@@ -101,7 +102,11 @@ func (l *Listener) Run(ctx context.Context) {
 		}
 		began := time.Now()
 		var err error
-		l.connect(func(rdb redis.UniversalClient) { err = l.listen(ctx, rdb) })
+		attempt, end := context.WithCancel(ctx)
+		l.connect(func(rdb redis.UniversalClient) {
+			err = l.listen(context.WithValue(attempt, attemptKey{}, attempt), rdb)
+		})
+		end()
 		if time.Since(began) > timing.Redial {
 			retry.Reset()
 		}
@@ -120,6 +125,16 @@ func (l *Listener) Run(ctx context.Context) {
 			return
 		case <-time.After(pause):
 		}
+	}
+}
+
+type attemptKey struct{}
+
+// Dialled closes a connection when its Listener stops, if ctx is a Listener's.
+// Nothing else could end a handshake with a server that is frozen.
+func Dialled(ctx context.Context, conn net.Conn) {
+	if attempt, listens := ctx.Value(attemptKey{}).(context.Context); listens {
+		context.AfterFunc(attempt, func() { _ = conn.Close() })
 	}
 }
 

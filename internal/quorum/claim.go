@@ -95,6 +95,9 @@ func (c *claim) advance() {
 	for _, i := range out.Stamp {
 		c.sendStamp(i, c.tickets[i], c.votes.Stamp())
 	}
+	for _, i := range out.Suspect {
+		c.store.spawn(func() { c.suspect(i) })
+	}
 	c.arm(out.WakeAt)
 	for s := range c.shares {
 		s.tell(&out)

@@ -66,33 +66,43 @@ func (c *claim) withdraw() {
 func (c *claim) release(keepUntil time.Time) (waits []func() error) {
 	for i, ticket := range c.tickets {
 		if ticket != nil && c.statuses[i].State == lease.Granted {
-			outcome := ticket.Release(lease.Release{LastToken: c.statuses[i].Answer.Token, KeepUntil: keepUntil}, false)
+			how := lease.Release{LastToken: c.statuses[i].Answer.Token}
+			if !keepUntil.IsZero() {
+				how = c.keeping(keepUntil)
+			}
+			outcome := ticket.Release(how, false)
 			c.tickets[i], waits = nil, append(waits, func() error { return <-outcome })
 		}
 	}
 	return waits
 }
 
+// keeping carries the claim's token, which a ticket that is kept records as its stamp.
+func (c *claim) keeping(until time.Time) lease.Release {
+	return lease.Release{LastToken: c.votes.Stamp().Token, KeepUntil: until}
+}
+
 // keep is the MinHold of a re-entry, which must outlast a crash of the holder
 // that stays. So each server gets a second ticket, which is released at once.
 func (c *claim) keep(until time.Time) (waits []func() error) {
 	c.keptUntil = wake.Later(c.keptUntil, until)
+	how := c.keeping(until)
 	for i, ticket := range c.tickets {
 		if ticket != nil && c.statuses[i].State == lease.Granted {
 			request, changed := c.votes.Request(), make(chan struct{}, 1)
 			request.Reenter = c.statuses[i].Answer.Token
 			second := c.store.servers[i].Open(request, changed)
-			waits = append(waits, func() error { return keep(second, changed, until) })
+			waits = append(waits, func() error { return keep(second, changed, how) })
 		}
 	}
 	return waits
 }
 
-func keep(ticket store.Claim, changed <-chan struct{}, until time.Time) error {
+func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release) error {
 	for giveUp := time.After(timing.Absent); ; {
 		switch status := ticket.Status(); {
 		case status.State == lease.Granted:
-			return <-ticket.Release(lease.Release{LastToken: status.Answer.Token, KeepUntil: until}, false)
+			return <-ticket.Release(how, false)
 		case status.State == lease.Ended:
 			giveUp = time.After(0)
 		}

@@ -33,7 +33,8 @@ type Answer struct {
 	// ones are still being swept, so asking again at once may succeed.
 	Due time.Duration
 
-	Loaded *Loaded // for a request with a Load
+	Stranded bool    // a holder in the way is one that a quorum's other servers do not have
+	Loaded   *Loaded // for a request with a Load
 }
 
 // ParseAnswer reads the reply to r's Acquire or Renew.
@@ -41,7 +42,8 @@ func (r *Request) ParseAnswer(reply any) (Answer, error) {
 	if token, ok := reply.(int64); ok {
 		return Answer{Status: Granted, Token: token, Used: r.Weight, Lone: true}, nil
 	}
-	if parts, _ := reply.([]any); r.Load.Key != "" && len(parts) == 3 {
+	parts, _ := reply.([]any)
+	if r.Load.Key != "" && len(parts) == 3 {
 		status, _ := parts[0].(string)
 		token, _ := parts[1].(int64)
 		return Answer{Status: Status(status), Token: token, Used: r.Weight, Lone: token != 0, Loaded: &Loaded{parts[2]}}, nil
@@ -50,12 +52,12 @@ func (r *Request) ParseAnswer(reply any) (Answer, error) {
 		status           string
 		token, due, used int64
 	)
-	if err := scan(reply, &status, &token, &due, &used); err != nil {
+	if err := scan(parts[:min(len(parts), 4)], &status, &token, &due, &used); err != nil {
 		return Answer{}, err
 	}
 	const longestDue = int64(time.Hour / time.Millisecond) // keeps a Duration from overflowing
 	return Answer{
-		Status: Status(status), Token: token, Used: int(used),
+		Status: Status(status), Token: token, Used: int(used), Stranded: len(parts) > 4,
 		Due: time.Duration(min(due, longestDue)) * time.Millisecond,
 	}, nil
 }

@@ -1,11 +1,17 @@
 package script
 
-import "github.com/guard/guard/internal/wire"
+import (
+	"time"
+
+	"github.com/guard/guard/internal/wire"
+)
 
 var (
 	downgrade = load("downgrade.lua")
 	settle    = load("settle.lua")
 	stamp     = load("stamp.lua")
+	suspect   = load("suspect.lua")
+	strand    = load("strand.lua")
 	contended = load("contended.lua")
 	hint      = load("hint.lua")
 )
@@ -30,6 +36,17 @@ func (r *Request) Stamp(token int64, s Stamp) wire.Call {
 	call := r.asHolder(stamp, token)
 	call.Args = append(call.Args, decimal(s.Token), decimal(int64(s.Weight)))
 	return call
+}
+
+// Suspect returns the call that asks whether to look for a stranded holder, which
+// one caller in each interval is told to. Done reads its reply.
+func Suspect(key string, interval time.Duration) wire.Call {
+	return wire.Call{Script: suspect, Keys: 1, Args: []string{key, millis(interval)}}
+}
+
+// Strand returns the call that marks a holder as stranded.
+func Strand(key, ownerID string) wire.Call {
+	return wire.Call{Script: strand, Keys: 1, Args: []string{key, ownerID}}
 }
 
 func (r *Request) asHolder(script *wire.Script, token int64) wire.Call {

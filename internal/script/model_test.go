@@ -166,7 +166,9 @@ func (m *model) release(r *script.Request, keep time.Duration) bool {
 		delete(m.tickets, r.ID)
 	case !t.kept:
 		t.kept, t.deadline = true, m.now+keep+time.Millisecond
-		t.owner.settled = true
+		if t.owner.settled = true; !r.MayPass {
+			t.stamp = max(t.stamp, t.owner.inside())
+		}
 	}
 	return t != nil
 }

@@ -193,6 +193,9 @@ const (
 	// Absent is how long it is still waited for if the others are too few.
 	Absent = OnlyTry
 
+	// SuspectAgain spaces a waiter's looks for a stranded holder. The first is after Skip.
+	SuspectAgain = 2 * Skip
+
 	// Straggle is the least time that the last grants get, since they save a round trip.
 	Straggle = 2 * time.Millisecond
 

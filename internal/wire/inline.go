@@ -15,7 +15,7 @@ import (
 // than timing.Inline, it leaves to the background.
 func (m *master) sendInline(call *Call) bool {
 	now, run := time.Now(), m.current.Load()
-	if m.queue.crowded(now) || !m.needsOnlyTheScript(now, run) || m.link.userClosed() {
+	if m.queue.crowded(now) || !m.needsOnlyTheScript(now, run) || call.Lease.Opens && m.link.userClosed() {
 		return false
 	}
 	lane, ready := m.link.takeLane(now)

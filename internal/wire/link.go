@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/timing"
 )
 
@@ -111,6 +112,9 @@ func (l *link) whileOpen(dial dialer) dialer {
 			return nil, redis.ErrClosed
 		}
 		conn, err := dial(ctx, network, addr)
+		if err == nil {
+			notify.Dialled(ctx, conn)
+		}
 		if l.throughSentinel() && l.userClosed() {
 			_ = l.user.Close() // again, for a watcher that this dial has revived
 		}

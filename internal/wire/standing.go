@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,6 +37,7 @@ type contact struct {
 	answered bool
 	failure  error // of that request, unless Redis replied
 	pollErr  error
+	closed   atomic.Bool // the user's client is
 }
 
 func (c *contact) begin() (began time.Time) {
@@ -73,7 +75,7 @@ func (c *contact) end(began time.Time, err error) {
 
 // Attend keeps a member's Standing up to date for a while, as a call would.
 func (s *Sender) Attend() {
-	if !s.Closed() && !s.single.link.userClosed() {
+	if !s.Closed() && !s.single.link.contact.closed.Load() {
 		s.single.keepWatching(nil)
 	}
 }
@@ -91,7 +93,7 @@ func (s *Sender) Standing(now time.Time) Standing {
 	if run != nil {
 		standing.RunID, standing.Started = run.id, run.started
 	}
-	if m.link.userClosed() {
+	if c.closed.Load() {
 		standing.Err = redis.ErrClosed
 	} else if standing.Err == nil && standing.Known && !run.master {
 		standing.Err = errReplica
@@ -111,6 +113,7 @@ func (m *master) polled(err error, idle bool) {
 	if c == nil {
 		return
 	}
+	c.closed.Store(idle && m.link.userClosed())
 	c.mu.Lock()
 	if c.pollErr = m.explain(err); idle {
 		c.asked, c.took, c.answered, c.failure = time.Time{}, 0, false, nil

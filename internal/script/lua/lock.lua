@@ -5,7 +5,7 @@
 -- earlier leaves the lock as it was.
 
 local HEADER, OWNER, TICKET = '~', '~o:', '~t:'
-local CONTENDED, SETTLED = '~contended', '~settled'
+local CONTENDED, SETTLED, STRANDED = '~contended', '~settled', '~stranded'
 local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
@@ -158,7 +158,7 @@ end
 -- lock in this format.
 local function open(id)
   caller = id
-  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id, CONTENDED)
+  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id, CONTENDED, STRANDED)
   if type(fields) ~= 'table' or fields.err then
     -- Only a key of another type is excused; a refused command is an error.
     if redis.call('type', key).ok == 'hash' then redis.call('hmget', key, HEADER) end
@@ -171,7 +171,7 @@ local function open(id)
   if kind then
     lock = {kind = kind, used = used + 0, tickets = count + 0, last = last + 0,
       due = due + 0, low = low + 0, expires = expires + 0,
-      cursor = cursor, head = head, tail = tail, contended = fields[4]}
+      cursor = cursor, head = head, tail = tail, contended = fields[4], stranded = fields[5]}
     tickets[id], owners[id] = parseTicket(id, fields[2]), parseOwner(id, fields[3])
     return true
   end
@@ -322,6 +322,12 @@ local function untilDue()
   return math.max(lock.due - now, 1)
 end
 
+-- answer says how a request stands, with a fifth part if a stranded holder is in its way.
+local function answer(status, token)
+  local stranded = token == 0 and lock.stranded and getOwner(lock.stranded)
+  return {status, token, untilDue(), lock.used, stranded and stranded.token > 0 and 1 or nil}
+end
+
 -- report saves the lock and replies with the state of the caller's ticket.
 local function report(t, overMaxmemory)
   local token = getOwner(t.owner).token
@@ -330,12 +336,12 @@ local function report(t, overMaxmemory)
     putTicket(t)
   end
   save(overMaxmemory)
-  return {token > 0 and 'granted' or 'queued', token, untilDue(), lock.used}
+  return answer(token > 0 and 'granted' or 'queued', token)
 end
 
 local function refuse(status, overMaxmemory)
   save(overMaxmemory)
-  return {status, 0, untilDue(), lock.used}
+  return answer(status, 0)
 end
 
 -- holds opens the lock, and reports whether a ticket holds it under token.
@@ -352,6 +358,13 @@ end
 
 local function settle(t, token)
   if mayPass(t) then pending[SETTLED] = t.owner .. ' ' .. token end
+end
+
+-- stamp records with a ticket the token by which its holder is known in a quorum.
+local function stamp(t, token)
+  local described, candidate, stamped = string.match(t.about, '^([^,]*,[^,]*,[^,]*),?([^,]*),?(%d*)')
+  t.about = string.format('%s,%s,%d', described, candidate, math.max(token, tonumber(stamped) or 0))
+  putTicket(t)
 end
 
 -- wroteAlready reports whether a ticket was the last to write a record. If so

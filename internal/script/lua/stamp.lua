@@ -10,9 +10,7 @@
 if not holds(ARGV[1], ARGV[2]) then return 0 end
 local t, token, weight = getTicket(ARGV[1]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local o = getOwner(t.owner)
-local described, candidate, stamped = string.match(t.about, '^([^,]*,[^,]*,[^,]*),?([^,]*),?(%d*)')
-t.about = string.format('%s,%s,%d', described, candidate, math.max(token, tonumber(stamped) or 0))
-putTicket(t)
+stamp(t, token)
 lock.last = math.max(lock.last, token)
 if weight < o.weight then
   lock.used, o.weight = lock.used - o.weight + weight, weight

@@ -1,0 +1,60 @@
+package majority_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/majority"
+	"github.com/guard/guard/internal/script"
+)
+
+func TestStranded(t *testing.T) {
+	has := func(members ...script.Member) *script.Snapshot { return &script.Snapshot{Members: members} }
+	old := script.Member{Owner: "x", Token: 7, Age: time.Second, TimeLeft: time.Second}
+	fresh, waiting, longer := old, old, old
+	fresh.Age, waiting.Token, longer.Owner, longer.TimeLeft = 249*time.Millisecond, 0, "y", time.Minute
+	for name, test := range map[string]struct {
+		snapshots []*script.Snapshot
+		want      map[int]string
+	}{
+		"alone on a server":           {[]*script.Snapshot{has(), has(old), has()}, map[int]string{1: "x"}},
+		"on two of five":              {[]*script.Snapshot{has(old), has(old), has(), has(), has()}, map[int]string{0: "x", 1: "x"}},
+		"the one that stays longest":  {[]*script.Snapshot{has(old, longer, old), has(), has(), has(), has()}, map[int]string{0: "y"}},
+		"on a majority":               {[]*script.Snapshot{has(old), has(old), has()}, map[int]string{}},
+		"perhaps on a silent server":  {[]*script.Snapshot{has(old), nil, has()}, map[int]string{}},
+		"waiting for the next server": {[]*script.Snapshot{has(old), has(waiting), has()}, map[int]string{}},
+		"only just granted":           {[]*script.Snapshot{has(fresh), has(), has()}, map[int]string{}},
+	} {
+		require.Equal(t, test.want, majority.Stranded(test.snapshots), name)
+	}
+}
+
+func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
+	looked := func(d *driver) { d.Looked() }
+	behind := func(names string, state lease.State, status script.Status) step {
+		return says(names, lease.Status{State: state, Answer: script.Answer{Status: status, Stranded: true}})
+	}
+	queued := all(asking, queue("a"), then("return bc, changed"))
+	refused := all(trying, asking, refuse("a", script.Busy), then("return a"), grant("bc", 7), then("return bc, suspect a"))
+	play(t, map[string][]step{
+		"a waiter looks now and then": {queued, tick(250, "suspect a"), looked, then(""), tick(750, "suspect a")},
+		"and goes on without the server": {
+			queued, behind("a", lease.Queued, script.Queued), then("open bc, changed"), grant("bc", 7), then("changed"), holds(7),
+		},
+		"unless it needs it": {asking, behind("ab", lease.Queued, script.Queued), then("return bc, changed"), is(lease.Queued)},
+		"a slow server is better": {
+			queued, slow("b"), behind("a", lease.Queued, script.Queued), then("open bc, changed"),
+		},
+		"it goes back once the holder has gone": {
+			asking, behind("a", lease.Queued, script.Queued), queue("b"), then("return c, changed"), queue("a"), then("return b"),
+		},
+		"a try looks if a majority would have it": {
+			refused, then(""), looked, then("open abc"), behind("a", lease.Ended, script.Busy), grant("bc", 7), then("return a, changed"), holds(7),
+		},
+		"but only once":    {refused, looked, then("open abc"), refuse("a", script.Busy), grant("bc", 7), then("return abc, changed"), is(lease.Ended)},
+		"and not for long": {refused, tick(250, "open abc")},
+	})
+}
