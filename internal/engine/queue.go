@@ -37,7 +37,7 @@ type queued struct {
 func (c *Call) queue(ctx context.Context) (*Hold, error) {
 	q := &queued{Call: c, waiter: c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)}
 	defer q.leave()
-	q.inline = hasTime(ctx)
+	q.inline = !q.waiter.Contended && hasTime(ctx) // otherwise a grant may be passed to it meanwhile
 	err := c.Wait(ctx, q, q.waiter.Wake, nil)
 	return q.hold, err
 }
