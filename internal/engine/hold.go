@@ -11,7 +11,6 @@ import (
 	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/owner"
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/timing"
 )
 
 var errMaxHold = errors.New("MaxHold has passed")
@@ -35,7 +34,6 @@ type Hold struct {
 	mu           sync.Mutex
 	entered      time.Time
 	limiter      *time.Timer // for MaxHold
-	settler      *time.Timer
 	stopSettling context.CancelFunc
 	loss         error
 	vacated      bool
@@ -79,9 +77,6 @@ func (h *Hold) enter(ctx context.Context) error {
 		return h.Refuse(ErrLost, loss)
 	}
 	h.engine.track(h)
-	if h.Ticket().MayPass {
-		h.settler = time.AfterFunc(timing.Settle, h.settle)
-	}
 	if h.MaxHold > 0 {
 		h.limiter = time.AfterFunc(h.MaxHold, func() { h.lose(errMaxHold) })
 	}
@@ -92,6 +87,8 @@ func (h *Hold) enter(ctx context.Context) error {
 type holder Hold
 
 func (h *holder) Lost(cause error) { (*Hold)(h).lose(cause) }
+
+func (h *holder) Settle() { (*Hold)(h).settle() }
 
 func (h *holder) RenewalFailed(cause error) { (*Hold)(h).observe(RenewalFailed, cause) }
 

@@ -106,7 +106,7 @@ func (h *Hold) vacate(passOn *line.Grant) (passed bool) {
 	if h.limiter != nil {
 		h.limiter.Stop()
 	}
-	if h.settler != nil && !h.settler.Stop() && h.stopSettling != nil {
+	if h.stopSettling != nil {
 		h.stopSettling()
 	}
 	if h.turn != nil {

@@ -41,4 +41,5 @@ type Claim interface {
 type Holder interface {
 	Lost(cause error) // at most once
 	RenewalFailed(cause error)
+	Settle() // its grant may have been passed on, and can go no further
 }

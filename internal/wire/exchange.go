@@ -26,7 +26,7 @@ func (m *master) exchange(run *run, calls []Call, withSource bool) (unloaded []C
 	sent, need := make([]sentCall, len(calls)), NoAck
 	for i := range calls {
 		call := &calls[i]
-		sent[i].script = call.send(p, run.command(call, withSource)...)
+		sent[i].script = call.send(p, m.command(run, call, withSource)...)
 		if counted > 0 {
 			need = max(need, call.Ack)
 		}

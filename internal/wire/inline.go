@@ -32,7 +32,7 @@ func (m *master) sendInline(call *Call) bool {
 		m.link.giveLane(lane, nil)
 		return true
 	}
-	cmd := redis.NewCmd(m.ctx, run.command(call, false)...)
+	cmd := redis.NewCmd(m.ctx, m.command(run, call, false)...)
 	if overdue := lane.send(m.sender.ctx, cmd); overdue || cmd.Err() != nil {
 		m.finishInline(run, calls[0], lane, cmd, overdue)
 		return true

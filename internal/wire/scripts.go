@@ -44,14 +44,18 @@ func (r *run) sha(v variant) any {
 	return sha
 }
 
-func (r *run) command(call *Call, withSource bool) []any {
+func (m *master) command(r *run, call *Call, withSource bool) []any {
 	v, args := r.variant(call), make([]any, 3, 3+len(call.Args))
 	args[0], args[1], args[2] = "evalsha", r.sha(v), call.Keys
 	if withSource {
 		args[0], args[1] = "eval", v.Text(r.id, v.expire)
 	}
-	for _, arg := range call.Args {
-		args = append(args, arg)
+	for i := range call.Args {
+		if m.link.own() {
+			args = append(args, &call.Args[i]) // which takes no allocation
+		} else {
+			args = append(args, call.Args[i]) // a wrapper may route by it
+		}
 	}
 	return args
 }

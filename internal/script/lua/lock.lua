@@ -240,6 +240,7 @@ end
 -- deadlines alone, so a late message cannot make a client trust a ticket longer.
 local function admit()
   for _ = 1, MAX_GRANTS do
+    if lock.kind == 'mutex' and lock.used > 0 then return end -- which spares a look at the head
     local o = getOwner(lock.head)
     if not o or lock.used >= o.limit then return end
     local first = firstTicket(o)
