@@ -20,8 +20,8 @@ import (
 )
 
 var (
-	rounds       = flag.Int("rounds", 5, "runs of each library in each row")
-	duration     = flag.Duration("duration", 2*time.Second, "length of one run")
+	rounds       = flag.Int("rounds", 7, "runs of each library in each row")
+	duration     = flag.Duration("duration", time.Second, "length of one run")
 	rows         = flag.String("rows", "", "run only the rows that match this `regexp`")
 	only         = flag.String("libraries", "", "run only the libraries that match this `regexp`")
 	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock; needs java and mvn")

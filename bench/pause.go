@@ -30,7 +30,7 @@ func measurePauses(s *session) {
 				servers := startServers(s, 3)
 				slices.SortFunc(servers, func(a, b *redistest.Server) int { return strings.Compare(info(a, "run_id"), info(b, "run_id")) })
 				r := l.run([]string{servers[0].Addr, servers[1].Addr, servers[2].Addr}, w, func() {
-					time.AfterFunc(*duration/4, func() { fault.strike(servers[struck]) })
+					time.AfterFunc(*duration/10, func() { fault.strike(servers[struck]) })
 				})
 				gap = max(gap, r.gap)
 				for _, n := range r.Holds {

@@ -62,7 +62,8 @@ func (h *Hold) end(how awaiting) ending {
 	case release.Removed:
 		h.grant.Claim.Release(release, false)
 	case how != unawaited && e.loss == nil:
-		e.confirmation = h.grant.Claim.Release(release, how == alone)
+		// The acquire of a caller in line shares a batch with the release.
+		e.confirmation = h.grant.Claim.Release(release, how == alone && !h.holding.Awaited())
 	default:
 		h.grant.Claim.Withdraw(h.grant.Token)
 	}
