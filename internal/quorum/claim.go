@@ -83,7 +83,11 @@ func (c *claim) advance() {
 		}
 	}
 	view := c.store.attend(c.request.TTL)
+	was := c.votes.Status().State
 	out := c.votes.Step(time.Now(), c.statuses, &view)
+	if was != lease.Granted && c.votes.Status().State == lease.Granted {
+		c.store.lastQueued(c.request.Key).Store(was == lease.Queued)
+	}
 
 	for _, i := range out.GiveBack {
 		c.tickets[i].Withdraw(c.statuses[i].Answer.Token)

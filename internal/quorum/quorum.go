@@ -6,8 +6,10 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"hash/crc32"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,6 +29,10 @@ type Store struct {
 	config  store.Config
 	id      string
 	monitor
+
+	// Whether the latest claim had to queue, by a hash of its key. The next then asks
+	// only the first server, rather than get in the way of others at the rest.
+	queued [1024]atomic.Bool
 
 	releasing wake.Tally // claims whose release has no outcome yet
 	running   sync.WaitGroup
@@ -58,6 +64,8 @@ func (s *Store) Open(request script.Request, signal chan<- struct{}) store.Claim
 	// A token that is passed on would have to be stamped, and a caller has no one reply to wait for.
 	request.MayPass, request.Inline = false, false
 
+	request.Contended = request.Contended || !request.Try && s.lastQueued(request.Key).Load()
+
 	s.mu.Lock()
 	s.issued++
 	request.ID = s.id + "." + strconv.FormatUint(s.issued, 36)
@@ -74,6 +82,10 @@ func (s *Store) Open(request script.Request, signal chan<- struct{}) store.Claim
 	c.step(nil)
 	s.spawn(c.run)
 	return first
+}
+
+func (s *Store) lastQueued(key string) *atomic.Bool {
+	return &s.queued[crc32.ChecksumIEEE([]byte(key))%uint32(len(s.queued))]
 }
 
 func (s *Store) forget(c *claim) {
