@@ -255,7 +255,7 @@ func TestWhatAQuorumCannotDoIsInvalid(t *testing.T) {
 		on := func(rdbs []redis.UniversalClient, opts ...guard.ClientOption) error {
 			c := guard.NewQuorumClient(rdbs, append(opts, guard.Logger(slog.New(slog.DiscardHandler)))...)
 			defer c.Close()
-			assert.ErrorIs(q, c.Health(q.ctx), guard.ErrInvalid)
+			require.ErrorIs(q, c.Health(q.ctx), guard.ErrInvalid)
 			return guard.New(c, name, 0).WithLock(q.ctx, q.mustNotRun)
 		}
 		again, _ := q.members[0].connect(nil)

@@ -100,10 +100,9 @@ func (c *claim) keep(until time.Time) (waits []func() error) {
 
 func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release) error {
 	for giveUp := time.After(timing.Absent); ; {
-		switch status := ticket.Status(); {
-		case status.State == lease.Granted:
+		if state := ticket.Status().State; state == lease.Granted {
 			return <-ticket.Release(how, false)
-		case status.State == lease.Ended:
+		} else if state == lease.Ended {
 			giveUp = time.After(0)
 		}
 		select {
