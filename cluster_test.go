@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,4 +114,26 @@ func TestClusterMasterThatHearsNoMajorityStaysPaused(t *testing.T) {
 		}
 	}
 	require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+}
+
+func TestSilentMasterTiesUpNoLockOnAnother(t *testing.T) {
+	e, cluster, _ := onCluster(t, false)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: time.Hour})
+	t.Cleanup(func() { _ = rdb.Close() })
+	later := "z"
+	for cluster.MasterOf("guard:{"+later+"}") == cluster.MasterOf(key) {
+		later += "z"
+	}
+	p, silent, healthy := e.processOn(rdb), cluster.MasterOf(key), cluster.MasterOf("guard:{"+later+"}")
+	require.NoError(e, p.WithLocks(e.ctx, []string{name, later}, func(context.Context) error { return nil }))
+	healthy.Do("config", "set", "cluster-require-full-coverage", "no")
+	healthy.Do("config", "resetstat")
+	silent.Freeze()
+	defer silent.Thaw()
+	waiter := e.start(p.locks(name, later))
+	e.until("the later lock is taken and given back", func() bool {
+		return strings.Contains(healthy.Admin.Info(e.ctx, "commandstats").Val(), "cmdstat_del:")
+	})
+	silent.Thaw()
+	require.NoError(e, waiter.inside().finish())
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 func TestClientsTakeTurnsByHandOff(t *testing.T) {
@@ -110,4 +111,30 @@ func TestWaitLongerThanTheTTLKeepsItsPlaceAndEntersWithALiveLease(t *testing.T) 
 		later.outside()
 		require.NoError(e, waiter.finish())
 	})
+}
+
+func TestCallerWhoseTryIsRefusedKeepsItsPlace(t *testing.T) {
+	for what, with := range map[string]func(*process) lockFunc{
+		"WithLocks": func(p *process) lockFunc { return p.locks(name, "z") },
+		"Value": func(p *process) lockFunc {
+			return func(ctx context.Context, fn func(context.Context, int) error, opts ...guard.Option) error {
+				return p.counter().WithLockContext(ctx, func(ctx context.Context, n *int) error { return fn(ctx, *n) }, opts...)
+			}
+		},
+	} {
+		t.Run(what, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p, blocker := e.warm(), e.start(with(e.warm())).inside()
+				held := p.net.Trap(redistest.HoldReply, isAcquire)
+				first := e.start(with(p))
+				e.wait(held.Sprung)
+				second := e.start(with(p)).outside()
+				held.Release()
+				first.outside()
+				require.NoError(e, blocker.finish())
+				require.NoError(e, first.inside().finish())
+				require.NoError(e, second.inside().finish())
+			})
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"runtime"
@@ -157,4 +158,34 @@ func TestConnectionsWithoutDeadlinesWork(t *testing.T) {
 			require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
 		}
 	})
+}
+
+func TestSlowReplyToAValueHoldsUpNoRenewal(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.busy()
+		require.NoError(e, guard.NewValue[int](p.Client, "slow").WithLock(e.ctx, increment)) // loads its scripts
+		for range 32 {
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		}
+		bystander := e.lock(p, guard.TTL(100*time.Millisecond))
+		held := p.net.Trap(redistest.HoldReply, func(request []byte) bool { return bytes.Contains(request, []byte("{slow}")) })
+		time.AfterFunc(200*time.Millisecond, held.Release)
+		require.NoError(e, guard.NewValue[int](p.Client, "slow").WithLock(e.ctx, increment))
+		assert.NoError(e, bystander.Unlock())
+	})
+}
+
+func TestRefusedPingCostsNoFurtherConnections(t *testing.T) {
+	e := onRedis(t)
+	p := e.user("~guard:*", "&*", "+@all", "-ping")
+	var hellos atomic.Int32
+	p.net.Watch(func(request []byte) {
+		if bytes.Contains(request, []byte("\r\nhello\r\n$1\r\n2\r\n")) {
+			hellos.Add(1)
+		}
+	})
+	for range 500 {
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	}
+	assert.Less(e, hellos.Load(), int32(15))
 }

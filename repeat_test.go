@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"regexp"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -137,5 +140,58 @@ func TestLostRepliesThroughAWrapperReportNoLoss(t *testing.T) {
 		e.wait(acquire.Sprung)
 		e.wait(release.Sprung)
 		e.untilNoKeys()
+	})
+}
+
+// throughEach runs a test with a go-redis client, and with a wrapper, behind which go-redis may resend unseen.
+func throughEach(t *testing.T, test func(*env, *process, *recorder)) {
+	for _, wrapped := range []bool{false, true} {
+		t.Run(fmt.Sprint("wrapped ", wrapped), func(t *testing.T) {
+			simulated(t, func(e *env) {
+				events := &recorder{}
+				plain, proxy := e.connect(nil)
+				var rdb redis.UniversalClient = plain
+				if wrapped {
+					rdb = wrapper{plain}
+				}
+				p := e.processOn(rdb, guard.Observe(events))
+				p.net = proxy
+				test(e, p, events)
+			})
+		})
+	}
+}
+
+func TestStoreWhoseReceiptIsDeletedIsNotReportedAsLost(t *testing.T) {
+	throughEach(t, func(e *env, p *process, _ *recorder) {
+		held, done := p.net.Trap(redistest.HoldReply, isStore), make(chan error)
+		go func() { done <- p.counter().WithLock(e.ctx, increment) }()
+		e.wait(held.Sprung)
+		e.requireCounter(1)
+		require.NoError(e, e.process().counter().Delete(e.ctx))
+		p.net.Cut(redistest.All)
+		require.ErrorIs(e, <-done, guard.ErrUnknown)
+	})
+}
+
+func TestDeliveryWhoseReplyIsLostIsNoLoss(t *testing.T) {
+	isDelivery := regexp.MustCompile(`:result\r\n\$\d+\r\n\w{16}\.\w+\r\n\$15\r\n`).Match
+	throughEach(t, func(e *env, p *process, events *recorder) {
+		held, done := p.net.Trap(redistest.HoldReply, isDelivery), make(chan error)
+		go func() {
+			_, _, err := p.flight().Do(e.ctx, "k", answer)
+			done <- err
+		}()
+		e.wait(held.Sprung)
+		_, _, err := e.process().flight().Do(e.ctx, "k", answer) // overwrites what shows who delivered
+		require.NoError(e, err)
+		p.net.Cut(redistest.All)
+		require.NoError(e, <-done)
+		var seen string
+		e.until("the hold has ended", func() bool {
+			seen += strings.Join(events.take(), ",")
+			return strings.Contains(seen, string(guard.EventRelease))
+		})
+		assert.NotContains(e, seen, guard.EventLoss)
 	})
 }

@@ -278,3 +278,27 @@ func TestOrdinaryFailoverGivesNoWordOfARestart(t *testing.T) {
 	require.NoError(e, unacknowledged.Close())
 	require.NoError(e, newcomer.guard().WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
 }
+
+func TestMergedAcquiresSitOutARestart(t *testing.T) {
+	simulatedWithPast(t, func(e *env, server *memredis.Server) {
+		p := e.warm()
+		var calls sync.WaitGroup
+		ask := func(name string) {
+			calls.Go(func() {
+				assert.ErrorIs(e, guard.New(p.Client, name, 0).WithLock(e.ctx, e.mustNotRun, guard.MaxWait(time.Second)), guard.ErrUnavailable)
+			})
+		}
+		server.Forget()
+		e.admin.ScriptFlush(e.ctx)
+		for _, name := range []string{"a", "b"} { // with both senders busy, the others share a batch
+			held := p.net.Trap(redistest.HoldRequest, isAcquire)
+			defer held.Release()
+			ask(name)
+			e.wait(held.Sprung)
+		}
+		for _, name := range manyNames(8) {
+			ask(name)
+		}
+		calls.Wait()
+	})
+}

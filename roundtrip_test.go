@@ -111,13 +111,12 @@ func TestRoundTripsOnACluster(t *testing.T) {
 func TestRoundTripsOfANewClientsFirstHold(t *testing.T) {
 	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
 		const trip = 10 * time.Millisecond
-		for _, want := range []int{7, 5} { // the first has to send its scripts
-			p, began := e.process(), time.Now()
-			p.net.Delay(trip / 2)
-			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-			assert.LessOrEqual(e, int(time.Since(began)/trip), want)
-			time.Sleep(time.Second)
-		}
+		e.warm() // which leaves the server its scripts
+		p, began := e.process(), time.Now()
+		p.net.Delay(trip / 2)
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		// The handshake, the survey, the acquire and the release. Each of the last two may need a new connection.
+		assert.LessOrEqual(e, int(time.Since(began)/trip), 6)
 	})
 }
 

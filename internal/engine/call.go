@@ -6,6 +6,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -45,6 +46,7 @@ type Call struct {
 
 	engine *Engine
 	pace   pace
+	place  *line.Waiter // kept from a try that was refused, for the wait that follows
 }
 
 // NewCall starts the clock of a request.

@@ -39,7 +39,7 @@ type Hold struct {
 	vacated      bool
 	released     bool
 	committing   bool // its ticket may be gone because its own write has released it
-	removed      bool // and it has
+	removed      bool // and it is known to have
 	events       events
 
 	turn *owner.Turn   // made by the first re-entry

@@ -35,11 +35,26 @@ type queued struct {
 
 // queue waits for the lock as a new owner, or as a named one.
 func (c *Call) queue(ctx context.Context) (*Hold, error) {
-	q := &queued{Call: c, waiter: c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)}
+	q := c.join()
 	defer q.leave()
 	q.inline = !q.waiter.Contended && hasTime(ctx) // otherwise a grant may be passed to it meanwhile
 	err := c.Wait(ctx, q, q.waiter.Wake, nil)
 	return q.hold, err
+}
+
+// join puts the call in its Client's line, unless it has a place there.
+func (c *Call) join() *queued {
+	q := &queued{Call: c, waiter: c.place}
+	if c.place = nil; q.waiter == nil {
+		q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)
+	}
+	return q
+}
+
+func (c *Call) leavePlace() {
+	if c.place != nil {
+		c.join().leave()
+	}
 }
 
 func (q *queued) Obstacle() error { return q.waiter.Obstacle(false) }

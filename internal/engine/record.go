@@ -76,6 +76,7 @@ func (c *Call) AcquireAndRead(ctx context.Context, read func() error) (held *Hol
 // Update commits the write that change makes of the record at key, under the lock.
 // notKept says that MinHold was not confirmed.
 func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (wire.Call, error)) (err, notKept error) {
+	defer c.leavePlace()
 	h, loaded, err := c.TryAndFetch(ctx, script.Load{Key: key})
 	for h == nil && err == nil {
 		h, err = c.AcquireAndRead(ctx, func() (err error) {
@@ -125,7 +126,7 @@ func (h *Hold) Commit(call wire.Call) (reply any, inDoubt bool, failure error) {
 	_ = w.run(context.Background(), a, a.wake, h.whenLost()) // the status says more
 
 	status := a.op.Status()
-	h.endCommit(script.Released(status.Reply))
+	h.endCommit(script.Released(status.Reply), status.InDoubt && !script.Done(status.Reply))
 	switch {
 	case script.Done(status.Reply):
 		return status.Reply, false, nil
@@ -148,8 +149,8 @@ func (h *Hold) beginCommit() (loss error) {
 	return loss
 }
 
-func (h *Hold) endCommit(released bool) {
+func (h *Hold) endCommit(released, inDoubt bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.committing, h.removed = false, released
+	h.committing, h.removed = inDoubt, released
 }

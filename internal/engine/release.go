@@ -35,11 +35,14 @@ type ending struct {
 	hold         *Hold
 	loss         error
 	confirmation <-chan error // nil if there is none to wait for
+	committed    bool         // a write in doubt may have released it
 }
 
 func (e ending) wait() error {
 	if e.confirmation != nil {
-		e.loss = <-e.confirmation
+		if e.loss = <-e.confirmation; e.committed && errors.Is(e.loss, lease.ErrGone) {
+			e.loss = nil
+		}
 	}
 	if e.loss != nil && !errors.Is(e.loss, lease.ErrNotKept) {
 		e.hold.observe(LostHold, e.hold.Lost(e.loss))
@@ -54,7 +57,7 @@ func (h *Hold) end(how awaiting) ending {
 		defer h.engine.calls.Add(-1) // once the store counts the release
 	}
 	release, passed := h.leave(how)
-	e := ending{hold: h, loss: h.loss}
+	e := ending{hold: h, loss: h.loss, committed: h.committing}
 	h.mu.Unlock()
 
 	switch {

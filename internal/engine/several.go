@@ -29,6 +29,9 @@ func WithAll(ctx context.Context, calls []*Call, fn func(context.Context) error)
 func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 	var holds Holds
 	defer func() {
+		for _, c := range calls {
+			c.leavePlace()
+		}
 		if errors.Is(KindOf(err), ErrBusy) && ctx.Err() == nil {
 			_ = holds.Release() // so that the caller finds them free, on any Client
 		} else if all == nil {

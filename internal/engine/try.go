@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
@@ -24,7 +25,9 @@ type trying struct {
 }
 
 // tryAll returns the holds of the calls before the first that was not granted.
-// It gives back those after it, so that the caller can wait for that one.
+// It gives back those after it, so that the caller can wait for that one. Unless the
+// load is Durable, and so may be all that is needed, that call keeps its place in line
+// until its Acquire or leavePlace.
 func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, loaded *script.Loaded, err error) {
 	t := &trying{load: load, inline: len(calls) == 1 && hasTime(ctx), wake: make(chan struct{}, 1)}
 	defer func() {
@@ -42,7 +45,7 @@ func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, lo
 	return t.holds, t.loaded, err
 }
 
-func (t *trying) run(ctx context.Context, calls []*Call) error {
+func (t *trying) run(ctx context.Context, calls []*Call) (err error) {
 	e := calls[0].engine
 	if !e.beginWait() {
 		return calls[0].Refuse(ErrClosed, nil)
@@ -50,15 +53,19 @@ func (t *trying) run(ctx context.Context, calls []*Call) error {
 	defer e.endWait(false)
 	defer func() {
 		e.calls.Add(len(t.holds))
-		for _, q := range t.tries {
-			q.leave()
+		for i, q := range t.tries {
+			if i == len(t.holds) && err == nil && !t.load.Durable {
+				q.keepPlace()
+			} else {
+				q.leave()
+			}
 		}
 	}()
 	for _, c := range calls {
 		if _, _, inside := c.enclosing(ctx); inside {
 			break
 		}
-		q := &queued{Call: c, waiter: e.lines.Join(c.Key, c.Spec, c.Owner.ID, true)}
+		q := c.join()
 		if q.waiter.Contended { // a try could overtake those who came first
 			q.leave()
 			break
@@ -75,7 +82,7 @@ func (t *trying) Obstacle() error { return t.obstacle }
 
 func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
 	if rest := t.tries[len(t.holds):]; rest[0].claim == nil {
-		rest[0].engine.store.Together(t.open)
+		t.open()
 	} else if retry {
 		for _, q := range rest {
 			if q.claim.Status().State == lease.Asking {
@@ -97,6 +104,8 @@ func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
 			return Progress{}, nil
 		case status.State == lease.Asking && errors.Is(status.Err, lease.ErrNoAnswer):
 			t.obstacle = status.Err
+			q.waiter.Report(t.obstacle, false)
+			t.spareLaterLocks()
 			return Progress{Refused: true}, nil
 		default:
 			return Progress{Done: true}, nil
@@ -105,10 +114,35 @@ func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
 	return Progress{Done: true}, nil
 }
 
-func (t *trying) open() {
-	for _, q := range t.tries {
-		request := q.ticketRequest()
-		request.Try, request.Load, request.Inline = true, t.load, t.inline
-		q.claim = q.engine.store.Open(request, t.wake)
+// spareLaterLocks keeps one master's silence from tying up locks on those that answer.
+func (t *trying) spareLaterLocks() {
+	kept := len(t.holds) + 1
+	if slices.ContainsFunc(t.tries[kept:], func(q *queued) bool { return q.claim.Status().State != lease.Asking }) {
+		for _, q := range t.tries[kept:] {
+			q.leave()
+		}
+		t.tries = t.tries[:kept]
 	}
+}
+
+func (t *trying) open() {
+	send := func() {
+		for _, q := range t.tries {
+			request := q.ticketRequest()
+			request.Try, request.Load, request.Inline = true, t.load, t.inline
+			q.claim = q.engine.store.Open(request, t.wake)
+		}
+	}
+	if t.inline { // it waits for the reply, which Together would have all other calls wait for
+		send()
+	} else {
+		t.tries[0].engine.store.Together(send)
+	}
+}
+
+func (q *queued) keepPlace() {
+	if q.claim != nil {
+		q.claim.Withdraw(0)
+	}
+	q.place = q.waiter
 }

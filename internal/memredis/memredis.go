@@ -47,7 +47,7 @@ func (s *Server) answerInfo(peer *server.Peer, command string, _ ...string) bool
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\nrole:master\r\nmaster_replid:%[1]s\r\n",
+	peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\nrole:master\r\nmaster_replid:%[1]s\r\ncluster_enabled:0\r\n",
 		s.runID, time.Since(s.started)/time.Second))
 	return true
 }

@@ -101,8 +101,9 @@ func (op *singleOp) onReply(reply wire.Reply) {
 	case reply.Unacked != nil || reply.Barred != nil:
 		op.status.Err = cmp.Or(reply.Unacked, reply.Barred)
 	default:
-		op.status.Reply, op.status.Err = reply.Value, nil
-		op.inDoubt--
+		if op.status.Reply, op.status.Err = reply.Value, nil; !reply.Resent {
+			op.inDoubt--
+		}
 	}
 	op.lastSent, op.status.Pending = time.Time{}, time.Time{}
 	wake.Signal(op.wake)

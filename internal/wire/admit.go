@@ -75,7 +75,7 @@ func (m *master) grace(now time.Time, run *run, lease Lease) (pause *trust.Pause
 
 // done hands over a reply, with what it means for the call's ticket.
 func (m *master) done(run *run, call *Call, reply Reply) {
-	if call.Ack == Listed && reply.Err == nil && reply.Unacked == nil && reply.offset != 0 && !call.merged {
+	if call.Ack == Listed && reply.Err == nil && reply.Unacked == nil && reply.offset != 0 && call.parts == nil {
 		run.keep(call, reply.offset)
 	}
 	if reply.Err != nil || call.Lease.TTL == 0 {

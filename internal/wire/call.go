@@ -51,8 +51,8 @@ type Call struct {
 
 	asking    bool // follows an ASK redirect
 	redirects int
-	merged    bool // it stands in for several
-	chore     bool // it does not keep the master from falling idle
+	parts     []Call // those that it stands in for
+	chore     bool   // it does not keep the master from falling idle
 }
 
 // Lease describes the ticket that a call adds or renews.

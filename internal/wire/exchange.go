@@ -66,7 +66,9 @@ func (m *master) exchange(run *run, calls []Call, withSource bool) (unloaded []C
 				reply.offset = info(text(ack.list)).number("master_repl_offset")
 			}
 		case !withSource && redis.HasErrorPrefix(reply.Err, "NOSCRIPT"):
-			unloaded = append(unloaded, *call)
+			if unloaded = append(unloaded, call.parts...); call.parts == nil {
+				unloaded = append(unloaded, *call)
+			}
 			continue
 		case m.sender.cluster != nil && m.sender.cluster.redirect(m, *call, reply.Err):
 			continue

@@ -21,7 +21,7 @@ func (m *master) sendInline(call *Call) bool {
 	lane, ready := m.link.takeLane(now)
 	if !ready {
 		if lane != nil {
-			m.sender.spawn(func() { m.link.giveLane(lane, lane.conn.Ping(m.ctx).Err()) })
+			m.sender.spawn(func() { m.link.giveLane(lane, lane.prepare(m.ctx)) })
 		}
 		return false
 	}

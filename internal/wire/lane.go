@@ -103,6 +103,14 @@ func newLane(p *pool, options redis.Options) *lane {
 	return made
 }
 
+// prepare connects the lane, or shows that it still answers.
+func (l *lane) prepare(ctx context.Context) error {
+	if err := l.conn.Ping(ctx).Err(); !says(err, "'ping' command") { // an ACL's refusal is an answer too
+		return err
+	}
+	return nil
+}
+
 // send runs cmd, unless its reply is overdue. Then await must follow.
 func (l *lane) send(ctx context.Context, cmd *redis.Cmd) (overdue bool) {
 	l.socket.state = hurried

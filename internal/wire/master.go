@@ -104,7 +104,7 @@ func (m *master) flush(calls []Call) {
 		m.abandon(calls, err)
 		return
 	}
-	calls = m.admit(run, calls)
+	calls = m.merge(run, m.admit(run, calls))
 	m.cacheLater(run, calls)
 	m.exchange(run, calls, true)
 }

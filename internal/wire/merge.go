@@ -6,7 +6,8 @@ import "slices"
 const leastToMerge = 4
 
 // merge replaces a batch's calls that have an Express script by one call of it.
-// Redis spends about as long starting a script as running a short path.
+// Redis spends about as long starting a script as running a short path. That call
+// serves only this run: another must admit each of its parts.
 func (m *master) merge(run *run, calls []Call) []Call {
 	if !run.standalone || m.sharded.Load() {
 		return calls // a proxy might route all the keys by the first
@@ -23,7 +24,7 @@ func (m *master) merge(run *run, calls []Call) []Call {
 	}
 
 	parts := make([]Call, 0, n)
-	merged := Call{Script: express, merged: true, Keys: n, Args: make([]string, n, size)}
+	merged := Call{Script: express, Keys: n, Args: make([]string, n, size)}
 	calls = slices.DeleteFunc(calls, func(call Call) bool {
 		if call.Express != nil {
 			merged.Args[len(parts)] = call.Args[0]
@@ -33,7 +34,7 @@ func (m *master) merge(run *run, calls []Call) []Call {
 		}
 		return call.Express != nil
 	})
-	merged.Done = func(reply Reply) { m.split(run, parts, reply) }
+	merged.parts, merged.Done = parts, func(reply Reply) { m.split(run, parts, reply) }
 	return slices.Insert(calls, 0, merged)
 }
 
