@@ -1,9 +1,12 @@
 package guard_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -218,5 +221,106 @@ func TestQuorumHolderThatStaysIsNotTakenForStranded(t *testing.T) {
 		first := q.inOrder()[0]
 		assert.True(q, first.admin.HExists(q.ctx, key, "~suspected").Val())
 		assert.False(q, first.admin.HExists(q.ctx, key, "~stranded").Val())
+	})
+}
+
+func TestWaiterLetsAHolderTakeTheServerThatItLacks(t *testing.T) {
+	eachQuorum(t, func(q *quorum) {
+		s, p, w := q.inOrder(), q.warmPeer(), q.warmPeer()
+		p.to[s[0]].Down()
+		lease := q.lock(p.process)
+		first := q.start(w.guard().WithLockContext)
+		s[1].untilTickets(2)
+		second := q.start(q.warmPeer().guard().WithLockContext)
+		s[0].untilTickets(2)
+
+		p.to[s[0]].Heal()
+		q.until("the holder has the first server", func() bool {
+			return maps.Equal(s[0].counts(), s[1].counts()) && s[0].tickets() == 3
+		})
+		s[1].restart()
+		q.untilMissing(p, s[1])
+		require.NoError(q, lease.Unlock())
+		require.NoError(q, first.inside().finish())
+		require.NoError(q, second.inside().finish())
+	})
+}
+
+func TestMinHoldIsKeptOnAServerThatAnswersLast(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		s, p := q.inOrder(), q.warmPeer()
+		p.to[s[2]].Delay(20 * time.Millisecond)
+		require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
+		s[1].restart()
+		time.Sleep(2 * ttl)
+		q.requireBusy(p.process)
+	})
+}
+
+func TestWaiterBehindStrandedTicketsOnAMajorityDoesNotSpin(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		w := q.warmPeer()
+		for _, at := range q.inOrder()[:2] {
+			cutOff := q.warmPeer(guard.TTL(time.Minute))
+			lease := q.lock(cutOff.process)
+			cutOff.to[at].Down()
+			require.NoError(q, lease.Unlock())
+		}
+		var acquires atomic.Int64
+		for _, network := range w.to {
+			network.Delay(time.Millisecond)
+			network.Watch(func(request []byte) {
+				if isAcquire(request) {
+					acquires.Add(1)
+				}
+			})
+		}
+		require.ErrorIs(q, w.guard().WithLock(q.ctx, q.mustNotRun, guard.MaxWait(3*time.Second)), guard.ErrBusy)
+		assert.Less(q, acquires.Load(), int64(20))
+	})
+}
+
+func TestTicketThatCannotBeDowngradedOnOneServerStopsNoReader(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		p := q.warmPeer(guard.TTL(time.Minute))
+		lease, err := guard.NewRWMutex(p.Client, name).Lock(q.ctx)
+		require.NoError(q, err)
+		p.to[q.inOrder()[0]].Down()
+		require.NoError(q, lease.Downgrade(q.ctx))
+		require.NoError(q, q.warmPeer().rw().WithRLock(q.ctx, nothing, guard.MaxWait(time.Second)))
+		require.NoError(q, lease.Unlock())
+	})
+}
+
+func TestStrandedTicketIsFoundOnAServerWhoseTokensAreAheadOfItsClock(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		cutOff, first := q.warmPeer(guard.TTL(time.Minute)), q.inOrder()[0]
+		ahead := time.Now().Add(10 * time.Second).UnixMicro() // as a stamp from a faster clock leaves it
+		first.admin.HSet(q.ctx, key, "~", fmt.Sprintf("1 full mutex 0 0 %d 0 0 0 0  ", ahead))
+		lease := q.lock(cutOff.process)
+		cutOff.to[first].Down()
+		require.NoError(q, lease.Unlock())
+		require.NoError(q, q.warmPeer().guard().WithLock(q.ctx, nothing, guard.MaxWait(time.Second)))
+	})
+}
+
+func TestTopUpDuringABreakDoesNotUndoIt(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		s, p, operator := q.inOrder(), q.warmPeer(), q.warmPeer()
+		p.to[s[0]].Down()
+		lease := q.lock(p.process)
+		time.Sleep(200 * time.Millisecond)
+
+		operator.to[s[2]].Down()
+		late := operator.to[s[1]].Trap(redistest.HoldRequest, func(request []byte) bool { return bytes.Contains(request, []byte("\r\nowners\r\n")) })
+		broken := make(chan error, 1)
+		go func() { broken <- operator.Break(q.ctx, name) }()
+		q.wait(late.Sprung)
+		q.settle()
+		p.to[s[0]].Heal()
+		s[0].untilTickets(1)
+		late.Release()
+		require.NoError(q, <-broken)
+		q.wait(lease.Context().Done())
 	})
 }

@@ -50,6 +50,19 @@ func TestEitherClockEndsTrust(t *testing.T) {
 	})
 }
 
+func TestRenewalTellsWhoWantsTheGrant(t *testing.T) {
+	wanted := granted
+	wanted.Answer.WantedBy = "holder"
+	by := func(owner string) step {
+		return func(d *driver) { require.Equal(d, owner, d.status().Answer.WantedBy) }
+	}
+	asked := all(holding, at(1), check("renew"), reply(2, wanted, "changed"), by("holder"))
+	play(t, map[string][]step{
+		"once":               {asked, at(2), check("renew"), reply(3, wanted, "")},
+		"and when that ends": {asked, at(2), check("renew"), reply(3, granted, "changed"), by("")},
+	})
+}
+
 func TestRepliesOutOfOrder(t *testing.T) {
 	play(t, map[string][]step{
 		"an older renewal does not shorten the lease": {

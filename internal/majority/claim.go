@@ -25,6 +25,7 @@ type Claim struct {
 	status  lease.Status
 	stamp   script.Stamp // what the servers are to record; its Token only rises
 
+	behind        string    // the holder for which it has made way
 	restamps      bool      // the servers may have a stamp with an earlier token
 	straggleUntil time.Time // for the last grants
 	tryUntil      time.Time // for a rival to give back
@@ -62,6 +63,7 @@ type Output struct {
 	Open     []int // those on which to open a ticket for Request
 	Stamp    []int // those on which to send Stamp, and on success to call Stamped
 	Suspect  []int // those at which to look for a Stranded holder, and then to call Looked
+	Check    []int // those whose tickets are to ask again
 	WakeAt   time.Time
 
 	Changed bool  // a waiter should look at the Status
@@ -81,7 +83,9 @@ func (c *Claim) Status() lease.Status { return c.status }
 func (c *Claim) Request() script.Request {
 	r := *c.request
 	if r.Weight = c.stamp.Weight; c.status.State == lease.Granted {
-		r.Try, r.Beside = false, ""
+		r.Try, r.Beside, r.TopUp = false, "", true
+	} else if c.behind != "" {
+		r.Beside = c.behind
 	}
 	return r
 }

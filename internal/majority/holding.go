@@ -10,7 +10,7 @@ import (
 
 // hold ends a claim that has lost its majority. One that stays for a while
 // queues at the servers that it lacks, so that it can outlast the next fault. It
-// holds the lock already, so nobody waits for that.
+// holds the lock already, so it goes to the head, and nobody waits for that.
 func (s *step) hold() {
 	held, renewed := 0, 0
 	var ended, failed error

@@ -39,7 +39,7 @@ func TestLoss(t *testing.T) {
 }
 
 func TestHolderTriesTheServersThatItLacks(t *testing.T) {
-	queues := func(d *driver) { require.Equal(d, script.Request{Spec: d.request.Spec}, d.Request()) }
+	queues := func(d *driver) { require.Equal(d, script.Request{Spec: d.request.Spec, TopUp: true}, d.Request()) }
 	tries := func(d *driver) { require.Equal(d, d.request, d.Request()) }
 	play(t, map[string][]step{
 		"once it has stayed for a while":         {withoutC, well("c"), then(""), tick(50, "open c, stamp ab")},
@@ -58,6 +58,18 @@ func TestHolderTriesTheServersThatItLacks(t *testing.T) {
 		"a young one that is overdue is no reason to spin": {settled, restart("c", 50), then("return c"), wakes(never)},
 		"no stamp goes to one that is down":                {holding, down("c"), tick(50, "stamp ab"), well("c"), tick(300, "stamp c")},
 		"which needs no watching once it has one":          {settled, down("c"), then(""), wakes(never)},
+	})
+}
+
+func TestWaiterMakesWayForAHolderThatTopsUp(t *testing.T) {
+	wanted := says("a", lease.Status{State: lease.Granted, Answer: script.Answer{Status: script.Granted, Token: 7, WantedBy: "holder"}})
+	behind := func(d *driver) { require.Equal(d, "holder", d.Request().Beside) }
+	waitsAtB := all(asking, grant("a", 7), queue("b"), then("return c, changed"))
+	play(t, map[string][]step{
+		"it asks now and then":           {waitsAtB, tick(250, "suspect b, check a"), then(""), tick(750, "suspect b, check a")},
+		"and then queues behind it":      {waitsAtB, wanted, then("return a"), tick(5, "open ac, changed"), behind, queue("a"), then("return bc, changed")},
+		"not if it can enter":            {asking, wanted, grant("bc", 7), then("changed"), holds(7)},
+		"and not once it holds the lock": {settled, wanted, then(""), holds(7)},
 	})
 }
 

@@ -125,6 +125,7 @@ func effects(out majority.Output) string {
 	add("open "+letters(out.Open...), len(out.Open) > 0)
 	add("stamp "+letters(out.Stamp...), len(out.Stamp) > 0)
 	add("suspect "+letters(out.Suspect...), len(out.Suspect) > 0)
+	add("check "+letters(out.Check...), len(out.Check) > 0)
 	add("changed", out.Changed)
 	add("failed", out.Failed != nil)
 	add("lost", out.Lost != nil)

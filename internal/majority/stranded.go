@@ -15,9 +15,9 @@ import (
 // Skipping is always safe: a mistake costs only the order of the queue.
 
 // Stranded returns, by server, a holder that neither has a majority nor is on its
-// way to one. The snapshot of a server that did not answer is nil.
+// way to one, or that has been downgraded elsewhere. The snapshot of a server that did not answer is nil.
 func Stranded(snapshots []*script.Snapshot) map[int]string {
-	unseen, held, waits := 0, map[string]int{}, map[string]bool{}
+	unseen, held, waits, reads := 0, map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, snapshot := range snapshots {
 		if snapshot == nil {
 			unseen++
@@ -28,6 +28,7 @@ func Stranded(snapshots []*script.Snapshot) map[int]string {
 				waits[p.Owner] = true
 			} else {
 				held[p.Owner]++
+				reads[p.Owner] = reads[p.Owner] || p.Weight == 1
 			}
 		}
 	}
@@ -38,7 +39,8 @@ func Stranded(snapshots []*script.Snapshot) map[int]string {
 		}
 		var longest time.Duration
 		for _, p := range snapshot.Members {
-			if p.Token != 0 && p.Age >= timing.Skip && !waits[p.Owner] && held[p.Owner]+unseen < Of(len(snapshots)) && p.TimeLeft > longest {
+			outdated := !waits[p.Owner] && held[p.Owner]+unseen < Of(len(snapshots)) || p.Weight > 1 && reads[p.Owner]
+			if p.Token != 0 && p.Age >= timing.Skip && outdated && p.TimeLeft > longest {
 				stranded[i], longest = p.Owner, p.TimeLeft
 			}
 		}

@@ -16,6 +16,8 @@ func TestStranded(t *testing.T) {
 	old := script.Member{Owner: "x", Token: 7, Age: time.Second, TimeLeft: time.Second}
 	fresh, waiting, longer := old, old, old
 	fresh.Age, waiting.Token, longer.Owner, longer.TimeLeft = 249*time.Millisecond, 0, "y", time.Minute
+	writing, reading := old, old
+	writing.Weight, reading.Weight = writer, 1
 	for name, test := range map[string]struct {
 		snapshots []*script.Snapshot
 		want      map[int]string
@@ -26,6 +28,7 @@ func TestStranded(t *testing.T) {
 		"on a majority":               {[]*script.Snapshot{has(old), has(old), has()}, map[int]string{}},
 		"perhaps on a silent server":  {[]*script.Snapshot{has(old), nil, has()}, map[int]string{}},
 		"waiting for the next server": {[]*script.Snapshot{has(old), has(waiting), has()}, map[int]string{}},
+		"a reader elsewhere":          {[]*script.Snapshot{has(writing), has(reading), has(reading)}, map[int]string{0: "x"}},
 		"only just granted":           {[]*script.Snapshot{has(fresh), has(), has()}, map[int]string{}},
 	} {
 		require.Equal(t, test.want, majority.Stranded(test.snapshots), name)
@@ -44,7 +47,7 @@ func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
 		"and goes on without the server": {
 			queued, behind("a", lease.Queued, script.Queued), then("open bc, changed"), grant("bc", 7), then("changed"), holds(7),
 		},
-		"unless it needs it": {asking, behind("ab", lease.Queued, script.Queued), then("return bc, changed"), is(lease.Queued)},
+		"unless it needs it": {asking, behind("ab", lease.Queued, script.Queued), then("return c, changed"), then(""), is(lease.Queued)},
 		"a slow server is better": {
 			queued, slow("b"), behind("a", lease.Queued, script.Queued), then("open bc, changed"),
 		},

@@ -65,10 +65,12 @@ func (s *step) route() ([]int, error) {
 	if len(route) < s.needed {
 		return nil, s.view.Shortfall(causes)
 	}
-	for _, skip := range []func(int) bool{s.stranded, s.slow} {
-		if rest := slices.DeleteFunc(slices.Clone(route), skip); len(rest) >= s.needed {
-			route = rest
-		}
+	for len(route) > s.needed && slices.ContainsFunc(route, s.stranded) { // in order, or it would forget the later ones
+		at := slices.IndexFunc(route, s.stranded)
+		route = slices.Delete(route, at, at+1)
+	}
+	if rest := slices.DeleteFunc(slices.Clone(route), s.slow); len(rest) >= s.needed {
+		route = rest
 	}
 
 	// A server that comes back is not worth the place that the claim has at a later one.
@@ -134,7 +136,24 @@ func (s *step) queue(at int) {
 	}
 	s.straggleUntil = time.Time{}
 	s.suspectWhileQueued(at)
+	s.makeWay()
 	s.report(s.votes[at].ticket)
+}
+
+// makeWay gives the holder that the claim waits for the servers that it lacks,
+// since it could not outlast a fault without them. The claim queues right behind it.
+func (s *step) makeWay() {
+	for i, v := range s.votes {
+		switch {
+		case !v.holds():
+		case v.ticket.Answer.WantedBy != "":
+			s.behind = v.ticket.Answer.WantedBy
+			s.giveBack(i)
+			s.wakeBy(s.now.Add(timing.TryAgain))
+		case len(s.out.Suspect) > 0: // as often as that
+			s.out.Check = append(s.out.Check, i)
+		}
+	}
 }
 
 // pend reports that a request is out.

@@ -102,6 +102,9 @@ func (c *claim) advance() {
 	for _, i := range out.Suspect {
 		c.store.spawn(func() { c.suspect(i) })
 	}
+	for _, i := range out.Check {
+		c.tickets[i].Check()
+	}
 	c.arm(out.WakeAt)
 	for s := range c.shares {
 		s.tell(&out)

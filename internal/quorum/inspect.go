@@ -59,7 +59,9 @@ func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct
 		if len(owners) == 0 {
 			return outcome
 		}
-		return s.Start(script.BreakOwners(target.Key, owners), ttl, wake)
+		// Twice, since a holder may top up at one server before the first reaches the next.
+		remove := script.BreakOwners(target.Key, owners)
+		return s.start(remove, ttl, wake, func([]any, *majority.View) any { return s.Start(remove, ttl, wake) })
 	})}
 }
 
@@ -70,7 +72,7 @@ func (c *chain) Status() store.OpStatus {
 	status := c.Op.Status()
 	if next, more := status.Reply.(store.Op); more {
 		c.Op = next
-		return next.Status()
+		return c.Status()
 	}
 	return status
 }

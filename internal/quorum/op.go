@@ -92,17 +92,20 @@ func (o *op) Status() (status store.OpStatus) {
 
 // Start runs a script on the servers. Its Reply is the largest number that any gave.
 func (s *Store) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) store.Op {
-	call.Inline = false
-	o := &op{store: s, ttl: ttl, grants: call.Lease.Opens}
-	o.start = func(server *store.Single) store.Op { return server.Start(call, ttl, wake) }
-	o.combine = func(replies []any, _ *majority.View) any {
+	return s.start(call, ttl, wake, func(replies []any, _ *majority.View) any {
 		largest := script.Refused
 		for _, reply := range replies {
 			n, _ := reply.(int64)
 			largest = max(largest, n)
 		}
 		return largest
-	}
+	})
+}
+
+func (s *Store) start(call wire.Call, ttl time.Duration, wake chan<- struct{}, combine func([]any, *majority.View) any) store.Op {
+	call.Inline = false
+	o := &op{store: s, ttl: ttl, grants: call.Lease.Opens, combine: combine}
+	o.start = func(server *store.Single) store.Op { return server.Start(call, ttl, wake) }
 	return o.begin()
 }
 

@@ -28,6 +28,9 @@ func (s *share) Release(how lease.Release, _ bool) <-chan error {
 			outcome <- status.Err
 		case last:
 			c.gather(c.release(how.KeepUntil), keeps, outcome)
+			if keeps {
+				c.keepStragglers(how.KeepUntil)
+			}
 		case keeps:
 			c.gather(c.keep(how.KeepUntil), keeps, outcome)
 		default:
@@ -77,6 +80,24 @@ func (c *claim) release(keepUntil time.Time) (waits []func() error) {
 	return waits
 }
 
+// keepStragglers keeps the grants that are still on their way, so that the hold outlasts a restart.
+func (c *claim) keepStragglers(until time.Time) {
+	how := c.keeping(until)
+	for i, ticket := range c.tickets {
+		if ticket == nil || c.statuses[i].State != lease.Asking {
+			continue
+		}
+		changed := make(chan struct{}, 1)
+		ticket.Watch(changed)
+		c.tickets[i] = nil
+		c.store.releasing.Add(1)
+		c.store.spawn(func() {
+			defer c.store.releasing.Add(-1)
+			_ = keep(ticket, changed, how, timing.Skip) // the majority decides the outcome
+		})
+	}
+}
+
 // keeping carries the claim's token, which a ticket that is kept records as its stamp.
 func (c *claim) keeping(until time.Time) lease.Release {
 	return lease.Release{LastToken: c.votes.Stamp().Token, KeepUntil: until}
@@ -92,14 +113,14 @@ func (c *claim) keep(until time.Time) (waits []func() error) {
 			request, changed := c.votes.Request(), make(chan struct{}, 1)
 			request.Reenter = c.statuses[i].Answer.Token
 			second := c.store.servers[i].Open(request, changed)
-			waits = append(waits, func() error { return keep(second, changed, how) })
+			waits = append(waits, func() error { return keep(second, changed, how, timing.Absent) })
 		}
 	}
 	return waits
 }
 
-func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release) error {
-	for giveUp := time.After(timing.Absent); ; {
+func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release, patience time.Duration) error {
+	for giveUp := time.After(patience); ; {
 		if state := ticket.Status().State; state == lease.Granted {
 			return <-ticket.Release(how, false)
 		} else if state == lease.Ended {

@@ -140,10 +140,14 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 	header := split(fields["~"], 12)
 	var members []Member
 	for _, p := range owners {
-		if p.Token > 0 {
-			p.Age = max(now.Sub(time.UnixMicro(p.Token)), 0) // a token is the time of its grant
-			members = append(members, *p)
+		if p.Token == 0 {
+			continue
 		}
+		// A token is the time of its grant, unless it has had to exceed one from a faster clock.
+		if age := now.Sub(time.UnixMicro(p.Token)); age > -time.Millisecond {
+			p.Age = max(age, 0)
+		}
+		members = append(members, *p)
 	}
 	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.Token, b.Token) })
 	for p := owners[header[10]]; p != nil && len(members) < len(owners); p = owners[p.next] {

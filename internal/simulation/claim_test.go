@@ -108,6 +108,9 @@ func (k *claim) step() {
 	for _, i := range out.Stamp {
 		k.sendStamp(i)
 	}
+	for _, i := range out.Check {
+		k.open[i].step(lease.Check{})
+	}
 	k.alarm.set(k.client, out.WakeAt, k.step)
 	if out.Lost != nil && k.quorum.calm {
 		k.violated("false loss", "%s ends without a fault: %v", k.request.ID, out.Lost)

@@ -5,7 +5,7 @@
 -- earlier leaves the lock as it was.
 
 local HEADER, OWNER, TICKET = '~', '~o:', '~t:'
-local CONTENDED, SETTLED, STRANDED = '~contended', '~settled', '~stranded'
+local CONTENDED, SETTLED, STRANDED, TOPUP = '~contended', '~settled', '~stranded', '~topup'
 local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
@@ -158,7 +158,7 @@ end
 -- lock in this format.
 local function open(id)
   caller = id
-  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id, CONTENDED, STRANDED)
+  local fields = redis.pcall('hmget', key, HEADER, TICKET .. id, OWNER .. id, CONTENDED, STRANDED, TOPUP)
   if type(fields) ~= 'table' or fields.err then
     -- Only a key of another type is excused; a refused command is an error.
     if redis.call('type', key).ok == 'hash' then redis.call('hmget', key, HEADER) end
@@ -171,7 +171,7 @@ local function open(id)
   if kind then
     lock = {kind = kind, used = used + 0, tickets = count + 0, last = last + 0,
       due = due + 0, low = low + 0, expires = expires + 0,
-      cursor = cursor, head = head, tail = tail, contended = fields[4], stranded = fields[5]}
+      cursor = cursor, head = head, tail = tail, contended = fields[4], stranded = fields[5], topUp = fields[6]}
     tickets[id], owners[id] = parseTicket(id, fields[2]), parseOwner(id, fields[3])
     return true
   end
@@ -323,10 +323,14 @@ local function untilDue()
   return math.max(lock.due - now, 1)
 end
 
--- answer says how a request stands, with a fifth part if a stranded holder is in its way.
+-- answer says how a request stands. A fifth part is for quorums: to a waiter, 1 if
+-- a stranded holder is in its way; to a holder, the owner behind it that is topping up.
 local function answer(status, token)
+  local reply = {status, token, untilDue(), lock.used}
   local stranded = token == 0 and lock.stranded and getOwner(lock.stranded)
-  return {status, token, untilDue(), lock.used, stranded and stranded.token > 0 and 1 or nil}
+  if stranded and stranded.token > 0 then reply[5] = 1 end
+  if token > 0 and lock.topUp == lock.head then reply[5] = lock.head end
+  return reply
 end
 
 -- report saves the lock and replies with the state of the caller's ticket.
