@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,6 +34,8 @@ func compare(s *session, servers []*redistest.Server, libraries []library) {
 		direct, delayed = append(direct, server.Addr), append(delayed, startDelayed(s, server.Addr, time.Millisecond))
 	}
 
+	// Whether the kernel keeps a client on Redis's core depends on the run before, and doubles its speed.
+	order := rand.New(rand.NewPCG(1, 0))
 	var ratios []string
 	fmt.Println("| Workload | Library | Holds/s | p99.9 wait, ms | Fairness | Redis CPU, µs/hold | Allocs/hold |\n|---|---|--:|--:|--:|--:|--:|")
 	for _, w := range workloads {
@@ -44,7 +47,8 @@ func compare(s *session, servers []*redistest.Server, libraries []library) {
 			addrs = delayed
 		}
 		for range *rounds { // interleaved, so that a noisy spell hits all alike
-			for _, l := range libraries {
+			for _, i := range order.Perm(len(libraries)) {
+				l := libraries[i]
 				measured[l.name] = append(measured[l.name], measure(servers, l, addrs, w))
 			}
 		}
