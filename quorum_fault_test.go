@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -225,24 +226,68 @@ func TestQuorumHolderThatStaysIsNotTakenForStranded(t *testing.T) {
 }
 
 func TestWaiterLetsAHolderTakeTheServerThatItLacks(t *testing.T) {
-	eachQuorum(t, func(q *quorum) {
-		s, p, w := q.inOrder(), q.warmPeer(), q.warmPeer()
-		p.to[s[0]].Down()
-		lease := q.lock(p.process)
-		first := q.start(w.guard().WithLockContext)
-		s[1].untilTickets(2)
-		second := q.start(q.warmPeer().guard().WithLockContext)
-		s[0].untilTickets(2)
+	for _, how := range []string{"cut off", "late"} {
+		t.Run(how, func(t *testing.T) {
+			simulatedQuorum(t, 3, func(q *quorum) {
+				s, p, w := q.inOrder(), q.warmPeer(), q.warmPeer()
+				mend := p.to[s[0]].Heal
+				if how == "late" {
+					mend = p.to[s[0]].Trap(redistest.HoldRequest, isAcquire).Release
+				} else {
+					p.to[s[0]].Down()
+				}
+				lease := q.lock(p.process)
+				first := q.start(w.guard().WithLockContext)
+				s[1].untilTickets(2)
+				second := q.start(q.warmPeer().guard().WithLockContext)
+				s[0].untilTickets(2)
 
-		p.to[s[0]].Heal()
-		q.until("the holder has the first server", func() bool {
-			return maps.Equal(s[0].counts(), s[1].counts()) && s[0].tickets() == 3
+				mend()
+				q.until("the holder has the first server", func() bool { return maps.Equal(s[0].counts(), s[1].counts()) })
+				require.NoError(q, lease.Unlock())
+				require.NoError(q, first.inside().finish())
+				require.NoError(q, second.inside().finish())
+			})
 		})
-		s[1].restart()
-		q.untilMissing(p, s[1])
-		require.NoError(q, lease.Unlock())
-		require.NoError(q, first.inside().finish())
-		require.NoError(q, second.inside().finish())
+	}
+}
+
+func TestReadersThatTopUpStarveNoWriter(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		first, w := q.inOrder()[0], q.warmPeer()
+		var stop atomic.Bool
+		var readers sync.WaitGroup
+		for range 3 {
+			r := q.warmPeer()
+			readers.Go(func() {
+				for !stop.Load() {
+					r.to[first].Down()
+					assert.NoError(q, r.rw().WithRLock(q.ctx, func(int) error {
+						r.to[first].Heal()
+						time.Sleep(2 * time.Second)
+						return nil
+					}))
+				}
+			})
+			time.Sleep(700 * time.Millisecond)
+		}
+		assert.NoError(q, w.rw().WithLock(q.ctx, nothing, guard.MaxWait(10*time.Second)))
+		stop.Store(true)
+		readers.Wait()
+	})
+}
+
+func TestRestartedServerIsNotLoggedAsBackBeforeItCounts(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		for _, m := range q.members {
+			m.restart()
+		}
+		p := q.warmPeer(guard.TTL(time.Minute)) // to which all are a new deployment
+		q.members[0].front.Down()
+		q.until("its loss is logged", func() bool { return p.log.count("does not count") == 1 })
+		q.members[0].restart()
+		time.Sleep(ttl)
+		assert.Zero(q, p.log.count("counts again"))
 	})
 }
 

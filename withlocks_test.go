@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -138,5 +139,36 @@ func TestRequestsGrowInStepWithTheNamesWhenAllAreContended(t *testing.T) {
 		p.net.Watch(func(request []byte) { acquires.Add(int64(bytes.Count(request, []byte(" mutex 1 1 ")))) })
 		e.start(p.locks(names...)).inside()
 		assert.Less(e, acquires.Load(), int64(6*len(names)))
+	})
+}
+
+func TestCallerBehindARefusedTryIsToldBusy(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		e.lock(e.warm())
+		e.requireBusy(p)
+		e.settle()
+		try := p.net.Trap(redistest.HoldReply, isAcquire)
+		e.start(p.locks(name, "z"))
+		e.wait(try.Sprung)
+		wait := p.net.Trap(redistest.HoldRequest, isAcquire)
+		defer wait.Release()
+		try.Release()
+		e.wait(wait.Sprung)
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(time.Millisecond), guard.Backoff(func() backoff.BackOff { return &backoff.StopBackOff{} })), guard.ErrBusy)
+	})
+}
+
+func TestBackoffStopsACallerBehindTheLaterNameOfASilentTry(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		p.net.Stall(redistest.All)
+		defer p.net.Heal()
+		e.start(p.locks("a", name))
+		e.settle()
+		began := time.Now()
+		err := p.guard().WithLock(e.ctx, e.mustNotRun, guard.Backoff(func() backoff.BackOff { return &backoff.StopBackOff{} }))
+		require.ErrorIs(e, err, guard.ErrUnavailable)
+		e.tookAtMost(3*time.Second, began)
 	})
 }

@@ -57,7 +57,8 @@ func Lose(t testing.TB, c *guard.Client, name string) {
 }
 
 // Down makes c's Redis, or the given servers of its quorum, unreachable for every
-// Client, until up is called. The data stays, and leases go on expiring.
+// Client, until up is called. The data stays, and leases go on expiring. As in
+// production, a quorum's Client then takes a moment to find the servers, so its next call should wait.
 func Down(t testing.TB, c *guard.Client, servers ...int) (up func()) {
 	t.Helper()
 	var fronts []*redistest.Proxy

@@ -60,7 +60,7 @@ func newList(server *connection) *cobra.Command {
 
 func newShow(server *connection) *cobra.Command {
 	show := &cobra.Command{Use: "show NAME", Short: "Show a lock's holders and waiters", Args: oneName(false),
-		Example: "  guard show migrate"}
+		Example: "  guard show migrate", SuggestFor: []string{"inspect"}}
 	asJSON := show.Flags().Bool("json", false, "print JSON")
 	show.RunE = func(cmd *cobra.Command, args []string) error {
 		return server.use(func(client *guard.Client) error {

@@ -94,3 +94,8 @@ func TestBusyAndALongWaitNameTheHolder(t *testing.T) {
 	require.NoError(t, holder.Process.Signal(syscall.SIGTERM))
 	s.await(waiter.output, "got job after")
 }
+
+func TestAWaitForReplicasDoesNotNameItselfAsTheHolder(t *testing.T) {
+	s := newShell(t)
+	s.await(s.start("job --replicas 1", stay).output, "which is free, but Redis does not grant it yet")
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -73,10 +74,14 @@ func (j *job) awaitObstacle(ctx context.Context, client *guard.Client) string {
 	}
 }
 
+// inspect leaves out a grant of this process's own, which replicas have yet to confirm.
 func (j *job) inspect(ctx context.Context, client *guard.Client) (guard.State, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectWithin)
 	defer cancel()
-	return client.Inspect(ctx, j.name)
+	state, err := client.Inspect(ctx, j.name)
+	host, _ := os.Hostname() // as the library finds it
+	state.Holders = slices.DeleteFunc(state.Holders, func(h guard.Entry) bool { return h.Host == host && h.PID == os.Getpid() })
+	return state, err
 }
 
 // nameHolders adds the holders to a busy error, unless they have left since.

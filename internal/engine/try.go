@@ -104,8 +104,10 @@ func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
 			return Progress{}, nil
 		case status.State == lease.Asking && errors.Is(status.Err, lease.ErrNoAnswer):
 			t.obstacle = status.Err
-			q.waiter.Report(t.obstacle, false)
 			t.spareLaterLocks()
+			for _, silent := range t.tries[len(t.holds):] {
+				silent.waiter.Report(t.obstacle, false)
+			}
 			return Progress{Refused: true}, nil
 		default:
 			return Progress{Done: true}, nil
@@ -142,6 +144,9 @@ func (t *trying) open() {
 
 func (q *queued) keepPlace() {
 	if q.claim != nil {
+		if q.claim.Status().Answer.Status == script.Busy {
+			q.waiter.Report(line.ErrHeld, false)
+		}
 		q.claim.Withdraw(0)
 	}
 	q.place = q.waiter

@@ -178,7 +178,7 @@ func (s *step) onRenewed(reply *Reply) {
 		s.fail(reply.Unacked)
 	case sent.After(s.confirmed.Time):
 		s.confirmed, s.err = sent, nil
-		s.out.Changed, s.answer.WantedBy = s.answer.WantedBy != reply.Answer.WantedBy, reply.Answer.WantedBy
+		s.out.Changed, s.answer.Wanted = s.answer.Wanted != reply.Answer.Wanted, reply.Answer.Wanted
 	}
 }
 

@@ -50,16 +50,16 @@ func TestEitherClockEndsTrust(t *testing.T) {
 	})
 }
 
-func TestRenewalTellsWhoWantsTheGrant(t *testing.T) {
+func TestRenewalTellsThatTheGrantIsWanted(t *testing.T) {
 	wanted := granted
-	wanted.Answer.WantedBy = "holder"
-	by := func(owner string) step {
-		return func(d *driver) { require.Equal(d, owner, d.status().Answer.WantedBy) }
+	wanted.Answer.Wanted = true
+	told := func(want bool) step {
+		return func(d *driver) { require.Equal(d, want, d.status().Answer.Wanted) }
 	}
-	asked := all(holding, at(1), check("renew"), reply(2, wanted, "changed"), by("holder"))
+	asked := all(holding, at(1), check("renew"), reply(2, wanted, "changed"), told(true))
 	play(t, map[string][]step{
 		"once":               {asked, at(2), check("renew"), reply(3, wanted, "")},
-		"and when that ends": {asked, at(2), check("renew"), reply(3, granted, "changed"), by("")},
+		"and when that ends": {asked, at(2), check("renew"), reply(3, granted, "changed"), told(false)},
 	})
 }
 

@@ -25,7 +25,6 @@ type Claim struct {
 	status  lease.Status
 	stamp   script.Stamp // what the servers are to record; its Token only rises
 
-	behind        string    // the holder for which it has made way
 	restamps      bool      // the servers may have a stamp with an earlier token
 	straggleUntil time.Time // for the last grants
 	tryUntil      time.Time // for a rival to give back
@@ -83,12 +82,13 @@ func (c *Claim) Status() lease.Status { return c.status }
 func (c *Claim) Request() script.Request {
 	r := *c.request
 	if r.Weight = c.stamp.Weight; c.status.State == lease.Granted {
-		r.Try, r.Beside, r.TopUp = false, "", true
-	} else if c.behind != "" {
-		r.Beside = c.behind
+		r.Try, r.Beside, r.TopUp = false, "", c.alone()
 	}
 	return r
 }
+
+// alone is false for a reader. A stream of those at the head of a queue would starve a writer.
+func (c *Claim) alone() bool { return c.stamp.Weight == c.request.Limit }
 
 // Stamp returns what to record on a server.
 func (c *Claim) Stamp() script.Stamp { return c.stamp }

@@ -10,7 +10,7 @@ import (
 
 // hold ends a claim that has lost its majority. One that stays for a while
 // queues at the servers that it lacks, so that it can outlast the next fault. It
-// holds the lock already, so it goes to the head, and nobody waits for that.
+// holds the lock already, so nobody waits for that.
 func (s *step) hold() {
 	held, renewed := 0, 0
 	var ended, failed error
@@ -56,7 +56,8 @@ func (s *step) complete(i int) {
 		if v.stamped != s.stamp {
 			s.wakeBy(s.now.Add(timing.Skip)) // nobody tells of an absence that was brief
 		}
-	case v.open && v.weight != s.stamp.Weight: // it would keep readers waiting
+	case v.open && v.weight != s.stamp.Weight, // it would keep readers waiting
+		v.ticket.State == lease.Queued && s.alone() && !v.opened.After(s.since): // nobody would make way for it
 		s.giveBack(i)
 		s.wakeBy(s.now.Add(timing.TryAgain))
 	case v.open || v.brokenOn == server.RunID:

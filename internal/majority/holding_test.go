@@ -52,9 +52,16 @@ func TestHolderTriesTheServersThatItLacks(t *testing.T) {
 		"a place lost in the wait was no break": {
 			asking, grant("ab", 7), refuse("c", script.Gone), then("return c, changed"), tick(50, "open c, stamp ab"),
 		},
-		"a failure is tried again soon":                    {settled, expire("c"), then("return c"), tick(300, "open c")},
-		"a refusal at the next renewal":                    {lacksC, well("c"), then("open c"), refuse("c", script.Foreign), then("return c"), tick(10050, "open c")},
-		"a try queues there":                               {trying, func(d *driver) { d.request.Beside = "other" }, tries, withoutC, queues},
+		"a failure is tried again soon": {settled, expire("c"), then("return c"), tick(300, "open c")},
+		"a refusal at the next renewal": {lacksC, well("c"), then("open c"), refuse("c", script.Foreign), then("return c"), tick(10050, "open c")},
+		"it asks again where it had queued as a waiter": {
+			asking, grant("ab", 7), queue("c"), then("changed"), tick(50, "return c, stamp ab"), tick(55, "open c"), queue("c"), then(""),
+		},
+		"a reader goes to the tail": {
+			func(d *driver) { d.request.Weight = 1 }, servers(3), asking, grant("ab", 7), queue("c"), then("changed"), tick(50, "stamp ab"),
+			func(d *driver) { require.False(d, d.Request().TopUp) },
+		},
+		"a try queues there": {trying, func(d *driver) { d.request.Beside = "other" }, tries, withoutC, queues},
 		"a young one that is overdue is no reason to spin": {settled, restart("c", 50), then("return c"), wakes(never)},
 		"no stamp goes to one that is down":                {holding, down("c"), tick(50, "stamp ab"), well("c"), tick(300, "stamp c")},
 		"which needs no watching once it has one":          {settled, down("c"), then(""), wakes(never)},
@@ -62,12 +69,16 @@ func TestHolderTriesTheServersThatItLacks(t *testing.T) {
 }
 
 func TestWaiterMakesWayForAHolderThatTopsUp(t *testing.T) {
-	wanted := says("a", lease.Status{State: lease.Granted, Answer: script.Answer{Status: script.Granted, Token: 7, WantedBy: "holder"}})
-	behind := func(d *driver) { require.Equal(d, "holder", d.Request().Beside) }
+	wanted := says("a", lease.Status{State: lease.Granted, Answer: script.Answer{Status: script.Granted, Token: 7, Wanted: true}})
 	waitsAtB := all(asking, grant("a", 7), queue("b"), then("return c, changed"))
 	play(t, map[string][]step{
-		"it asks now and then":           {waitsAtB, tick(250, "suspect b, check a"), then(""), tick(750, "suspect b, check a")},
-		"and then queues behind it":      {waitsAtB, wanted, then("return a"), tick(5, "open ac, changed"), behind, queue("a"), then("return bc, changed")},
+		"it asks now and then":            {waitsAtB, tick(250, "suspect b, check a"), then(""), tick(750, "suspect b, check a")},
+		"and keeps its place at the next": {waitsAtB, wanted, then("return a"), then(""), grant("b", 7), then("open c, changed")},
+		"not if it needs the server":      {waitsAtB, down("c"), wanted, then(""), tick(250, "suspect b")},
+		"nor more servers than it can spare": {
+			servers(5), down("e"), then("open abcd"), wanted, says("b", lease.Status{State: lease.Granted, Answer: script.Answer{Wanted: true}}), queue("c"),
+			then("return da, changed"), then(""),
+		},
 		"not if it can enter":            {asking, wanted, grant("bc", 7), then("changed"), holds(7)},
 		"and not once it holds the lock": {settled, wanted, then(""), holds(7)},
 	})

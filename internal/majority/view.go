@@ -68,7 +68,7 @@ func (r *Roster) View(now time.Time, standings []wire.Standing, grace time.Durat
 			until := standing.Started.Add(grace)
 			s.Young = &trust.Pause{
 				Reason: trust.Restarted, Until: until, Recheck: until, TTL: grace,
-				Text: "it has started less than a TTL ago, and may have forgotten leases that are still running",
+				Text: fmt.Sprintf("it has started less than a TTL of %v ago, and may have forgotten leases that are still running", grace),
 			}
 		}
 		v.Servers[i], v.Order[i] = s, i

@@ -37,6 +37,7 @@ func (s *step) wait() {
 			continue
 		case v.ticket.State == lease.Queued:
 			s.queue(i)
+			s.makeWay(len(route) - s.needed)
 		case v.open:
 			s.await(v.ticket.Err)
 		case v.refusal.Status != "" && !s.mayTryAgain(v, granted):
@@ -136,20 +137,18 @@ func (s *step) queue(at int) {
 	}
 	s.straggleUntil = time.Time{}
 	s.suspectWhileQueued(at)
-	s.makeWay()
 	s.report(s.votes[at].ticket)
 }
 
-// makeWay gives the holder that the claim waits for the servers that it lacks,
-// since it could not outlast a fault without them. The claim queues right behind it.
-func (s *step) makeWay() {
+// makeWay gives the holder that the claim waits for the servers that it lacks, since it
+// could not outlast a fault without them. The claim skips those, and so keeps its place.
+func (s *step) makeWay(spare int) {
 	for i, v := range s.votes {
 		switch {
-		case !v.holds():
-		case v.ticket.Answer.WantedBy != "":
-			s.behind = v.ticket.Answer.WantedBy
+		case !v.holds() || spare == 0:
+		case v.ticket.Answer.Wanted:
 			s.giveBack(i)
-			s.wakeBy(s.now.Add(timing.TryAgain))
+			s.votes[i].passed, spare = true, spare-1
 		case len(s.out.Suspect) > 0: // as often as that
 			s.out.Check = append(s.out.Check, i)
 		}

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/majority"
@@ -19,8 +18,7 @@ import (
 type monitor struct {
 	onServer func(addr string, missing error)
 	news     chan struct{}
-	started  *sync.Once
-	pauses   []atomic.Pointer[trust.Pause] // each server's own
+	started  sync.Once
 
 	seen []condition // guarded by the store's mutex
 }
@@ -29,10 +27,6 @@ type monitor struct {
 type condition struct {
 	runID                 string
 	slow, absent, meeting bool
-}
-
-func newMonitor(servers int, onServer func(string, error)) monitor {
-	return monitor{onServer: onServer, news: make(chan struct{}, 1), started: new(sync.Once), pauses: make([]atomic.Pointer[trust.Pause], servers)}
 }
 
 func (s *Store) onContact() {
@@ -59,21 +53,8 @@ func (s *Store) onContact() {
 	wake.Signal(s.news)
 }
 
-// onPause takes in a pause of one server, which the others may make up for.
-func (s *Store) onPause(i int, event wire.PauseEvent) {
-	if event.Ended {
-		event.Pause = nil
-	}
-	s.pauses[i].Store(event.Pause)
-	wake.Signal(s.news)
-}
-
-func (s *Store) pausedBy(i int) error {
-	if pause := s.pauses[i].Load(); pause != nil {
-		return pause
-	}
-	return nil
-}
+// pausedBy returns a pause of one server, which the others may make up for.
+func (s *Store) pausedBy(i int) error { return s.servers[i].Sender().Paused() }
 
 // report tells the user of each server that stops counting, and of each time that too few are left.
 func (s *Store) report() {

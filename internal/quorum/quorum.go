@@ -47,9 +47,9 @@ type Store struct {
 // New does no I/O. onServer is told when a server stops counting, and with nil when it counts again.
 func New(rdbs []redis.UniversalClient, config store.Config, onServer func(addr string, missing error)) (*Store, error) {
 	s := &Store{config: config, id: rand.Text()[:16], closed: make(chan struct{}), claims: map[string]*claim{}}
-	s.monitor = newMonitor(len(rdbs), onServer)
-	for i, rdb := range rdbs {
-		config.Member, config.Pause = s.onContact, func(event wire.PauseEvent) { s.onPause(i, event) }
+	s.onServer, s.news = onServer, make(chan struct{}, 1)
+	config.Member, config.Pause = s.onContact, func(wire.PauseEvent) { wake.Signal(s.news) }
+	for _, rdb := range rdbs {
 		server, err := store.New(rdb, config)
 		if err != nil {
 			return nil, err

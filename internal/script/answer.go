@@ -34,7 +34,7 @@ type Answer struct {
 	Due time.Duration
 
 	Stranded bool    // a holder in the way is one that a quorum's other servers do not have
-	WantedBy string  // the owner that waits for this grant, and holds on those other servers
+	Wanted   bool    // the next in the queue for this grant holds on those other servers
 	Loaded   *Loaded // for a request with a Load
 }
 
@@ -57,12 +57,10 @@ func (r *Request) ParseAnswer(reply any) (Answer, error) {
 		return Answer{}, err
 	}
 	const longestDue = int64(time.Hour / time.Millisecond) // keeps a Duration from overflowing
-	answer := Answer{Status: Status(status), Token: token, Used: int(used), Due: time.Duration(min(due, longestDue)) * time.Millisecond}
-	if len(parts) > 4 {
-		answer.Stranded = token == 0
-		answer.WantedBy, _ = parts[4].(string)
-	}
-	return answer, nil
+	return Answer{
+		Status: Status(status), Token: token, Used: int(used), Stranded: len(parts) > 4 && token == 0, Wanted: len(parts) > 4 && token != 0,
+		Due: time.Duration(min(due, longestDue)) * time.Millisecond,
+	}, nil
 }
 
 // ParseMessage reads what a script published about a ticket.

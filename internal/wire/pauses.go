@@ -38,6 +38,16 @@ type openPause struct {
 	timer *time.Timer // for one that only time ends
 }
 
+// Paused returns a pause that is under way, or nil.
+func (s *Sender) Paused() error {
+	s.pauses.mu.Lock()
+	defer s.pauses.mu.Unlock()
+	for _, p := range s.pauses.open {
+		return p.Pause
+	}
+	return nil
+}
+
 // begin is harmless for a pause under way, which it may lengthen.
 func (ps *pauses) begin(m *master, pause *trust.Pause) {
 	timed := pause.Reason != trust.ReplicaMissing

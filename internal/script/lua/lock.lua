@@ -323,14 +323,12 @@ local function untilDue()
   return math.max(lock.due - now, 1)
 end
 
--- answer says how a request stands. A fifth part is for quorums: to a waiter, 1 if
--- a stranded holder is in its way; to a holder, the owner behind it that is topping up.
+-- answer says how a request stands. A fifth part is for quorums. It tells a waiter
+-- that a stranded holder is in its way, and a holder that the head of the queue is topping up.
 local function answer(status, token)
-  local reply = {status, token, untilDue(), lock.used}
   local stranded = token == 0 and lock.stranded and getOwner(lock.stranded)
-  if stranded and stranded.token > 0 then reply[5] = 1 end
-  if token > 0 and lock.topUp == lock.head then reply[5] = lock.head end
-  return reply
+  local flagged = stranded and stranded.token > 0 or token > 0 and lock.topUp == lock.head
+  return {status, token, untilDue(), lock.used, flagged and 1 or nil}
 end
 
 -- report saves the lock and replies with the state of the caller's ticket.
