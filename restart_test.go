@@ -61,7 +61,7 @@ func TestErasedHoldIsNoticedOnReconnect(t *testing.T) {
 		require.ErrorIs(e, lease.Unlock(), guard.ErrLost)
 	}
 
-	p := e.warm(guard.TTL(time.Hour))
+	p := e.warm(guard.TTL(time.Hour), guard.RestartGrace(0))
 	evicted := e.lock(p)
 	e.admin.Del(e.ctx, key)
 	p.net.Cut(redistest.All)

@@ -75,9 +75,14 @@ func StartCluster(t TB, replicated bool) *Cluster {
 	if replicated {
 		replicas = 1
 	}
-	return startCluster(t, replicas, func() *Server {
+	c := startCluster(t, replicas, func() *Server {
 		return start(t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"+clusterConfig(2*time.Second), nil, clusterPort)
 	})
+	// A cluster does not replicate PUBLISH, so only the master's pings show that a replica is in step.
+	Eventually(t, "every replica has reported an offset", func() bool {
+		return !slices.ContainsFunc(c.Nodes, func(node *Server) bool { return node.Says(",offset=0,") })
+	})
+	return c
 }
 
 func clusterConfig(nodeTimeout time.Duration) string {
