@@ -271,9 +271,10 @@ func TestReadersThatTopUpStarveNoWriter(t *testing.T) {
 			})
 			time.Sleep(700 * time.Millisecond)
 		}
-		assert.NoError(q, w.rw().WithLock(q.ctx, nothing, guard.MaxWait(10*time.Second)))
+		err := w.rw().WithLock(q.ctx, nothing, guard.MaxWait(10*time.Second))
 		stop.Store(true)
 		readers.Wait()
+		require.NoError(q, err)
 	})
 }
 
