@@ -377,3 +377,17 @@ func TestLeaderThatHasLostItsLockDoesNotHideAKeptResult(t *testing.T) {
 		e.fly(p.flight()).requireResult(1, true)
 	})
 }
+
+func TestFlightThatTookAKeptResultKeepsNoPlaceInLine(t *testing.T) {
+	simulated(t, func(e *env) {
+		flight := e.warm().flight(guard.KeepFor(time.Second), guard.MaxWait(time.Second))
+		for range 2 {
+			for _, wantShared := range []bool{false, true} {
+				_, shared, err := flight.Do(e.ctx, "k", answer)
+				require.NoError(e, err)
+				require.Equal(e, wantShared, shared)
+			}
+			time.Sleep(2 * time.Second)
+		}
+	})
+}

@@ -229,7 +229,7 @@ func TestWaiterLetsAHolderTakeTheServerThatItLacks(t *testing.T) {
 	for _, how := range []string{"cut off", "late"} {
 		t.Run(how, func(t *testing.T) {
 			simulatedQuorum(t, 3, func(q *quorum) {
-				s, p, w := q.inOrder(), q.warmPeer(), q.warmPeer()
+				s, p, w := q.inOrder(), q.warmPeer(), q.warmPeer(guard.TTL(time.Minute)) // whose renewals would tell it late
 				mend := p.to[s[0]].Heal
 				if how == "late" {
 					mend = p.to[s[0]].Trap(redistest.HoldRequest, isAcquire).Release
@@ -242,8 +242,10 @@ func TestWaiterLetsAHolderTakeTheServerThatItLacks(t *testing.T) {
 				second := q.start(q.warmPeer().guard().WithLockContext)
 				s[0].untilTickets(2)
 
+				began := time.Now()
 				mend()
 				q.until("the holder has the first server", func() bool { return maps.Equal(s[0].counts(), s[1].counts()) })
+				q.tookAtMost(2*time.Second, began)
 				require.NoError(q, lease.Unlock())
 				require.NoError(q, first.inside().finish())
 				require.NoError(q, second.inside().finish())

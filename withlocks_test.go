@@ -172,3 +172,33 @@ func TestBackoffStopsACallerBehindTheLaterNameOfASilentTry(t *testing.T) {
 		e.tookAtMost(3*time.Second, began)
 	})
 }
+
+func TestPlaceOfARefusedTryIsLeftWhenAnObserverPanics(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, blocker := e.warm(guard.Observe(observerFunc(func(event guard.Event) {
+			if event.Name == "a" && event.Type == guard.EventWait {
+				panic("boom")
+			}
+		}))), e.lock(e.warm())
+		require.Panics(e, func() { _ = p.WithLocks(e.ctx, []string{"a", name}, func(context.Context) error { return nil }) })
+		require.NoError(e, blocker.Unlock())
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(time.Second)))
+	})
+}
+
+func TestTryThatHasFailedIsOutOfLineBeforeItsObserverRuns(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm(guard.Observe(observerFunc(func(event guard.Event) {
+			if event.Err != nil {
+				time.Sleep(time.Minute / 2)
+			}
+		})))
+		held := p.net.Trap(redistest.HoldReply, isAcquire)
+		failing := e.start(p.locks(name, "z"))
+		e.wait(held.Sprung)
+		failing.cancel()
+		e.settle()
+		held.Release()
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(time.Second)))
+	})
+}
