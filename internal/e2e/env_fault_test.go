@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+)
+
+// faultyConn calls a fault, while one is set, in place of sending a script.
+type faultyConn struct {
+	net.Conn
+	fault *atomic.Pointer[func() error]
+}
+
+func (c faultyConn) Write(request []byte) (int, error) {
+	if f := c.fault.Load(); f != nil && bytes.Contains(request, []byte("\r\neval")) {
+		return 0, (*f)()
+	}
+	return c.Conn.Write(request)
+}
+
+// wrapper is a client that guard must use as it is, hooks and all.
+type wrapper struct{ redis.UniversalClient }
+
+// faulty returns a process whose scripts call fault instead of Redis while it
+// is set. Its subscription stays up, so no reconnect prompts a renewal.
+func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
+	rdb, proxy := e.connect(func(o *redis.Options) {
+		dial := o.Dialer
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			return faultyConn{conn, fault}, err
+		}
+	})
+	p := e.processOn(rdb)
+	p.net = proxy
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	e.settle()
+	return p
+}
+
+var failFast = func() error { return errors.New("broken pipe") }

@@ -1,0 +1,191 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/memredis"
+	"github.com/guard/guard/internal/redistest"
+)
+
+// spyConn notes whether the latest acquire was written by its own caller.
+type spyConn struct {
+	net.Conn
+	byCaller *atomic.Bool
+}
+
+func (c spyConn) Write(request []byte) (int, error) {
+	if isAcquire(request) {
+		stack := make([]byte, 32<<10)
+		c.byCaller.Store(strings.Contains(string(stack[:runtime.Stack(stack, false)]), ".WithLock"))
+	}
+	return c.Conn.Write(request)
+}
+
+// busy returns a process whose callers send their own requests, as they do after many in quick succession.
+func (e *env) busy(opts ...guard.ClientOption) *process {
+	var byCaller atomic.Bool
+	rdb, proxy := e.connect(func(o *redis.Options) {
+		dial := o.Dialer
+		if dial == nil {
+			dial = new(net.Dialer).DialContext
+		}
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			return spyConn{conn, &byCaller}, err
+		}
+	})
+	p := e.processOn(rdb, opts...)
+	p.net = proxy
+	e.until("a caller sends its own request", func() bool {
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		return byCaller.Load()
+	})
+	return p
+}
+
+func TestCallThatSendsItsOwnRequestCanStillBeCancelled(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.busy()
+		held, began := p.net.Trap(redistest.HoldRequest, isAcquire), time.Now()
+		waiter := e.start(p.guard().WithLockContext)
+		e.wait(held.Sprung)
+		waiter.cancel()
+		require.ErrorIs(e, waiter.finish(), context.Canceled)
+		e.tookAtMost(100*time.Millisecond, began)
+
+		time.Sleep(time.Second)
+		held.Release() // after the first release, so the reply must still be read
+		e.settle()
+		assert.Zero(e, e.tickets())
+	})
+}
+
+func TestOverdueReplyIsReadAndItsRequestNotRepeated(t *testing.T) {
+	each(t, func(e *env) {
+		if e.server != nil && e.server.Says("redis_version:6.") {
+			e.Skip("each request to Redis 6 has to check the run id")
+		}
+		p := e.busy()
+		var acquires atomic.Int32
+		held := p.net.Trap(redistest.HoldReply, isAcquire)
+		p.net.Watch(func(request []byte) {
+			if isAcquire(request) {
+				acquires.Add(1)
+			}
+		})
+		waiter := e.start(p.guard().WithLockContext, guard.NoWait())
+		e.wait(held.Sprung)
+		time.Sleep(200 * time.Millisecond)
+		held.Release()
+		require.NoError(e, waiter.inside().finish())
+		assert.EqualValues(e, 1, acquires.Load())
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
+	})
+}
+
+func TestDeadlineCloseAtHandIsKeptWhenRedisHangs(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.busy()
+		p.net.Stall(redistest.All)
+		defer p.net.Heal()
+		ctx, cancel := context.WithTimeout(e.ctx, 20*time.Millisecond)
+		defer cancel()
+		began := time.Now()
+		require.ErrorIs(e, p.guard().WithLock(ctx, e.mustNotRun), context.DeadlineExceeded)
+		e.tookAtMost(20*time.Millisecond, began)
+	})
+}
+
+func TestCallThatSendsItsOwnRequestNoticesARestart(t *testing.T) {
+	simulatedWithPast(t, func(e *env, server *memredis.Server) {
+		p := e.busy()
+		server.Forget()
+		e.admin.ScriptFlush(e.ctx)
+		e.requireUnavailable(p, "restarted")
+	})
+}
+
+func TestBusyClientStillWaitsForANewReplica(t *testing.T) {
+	e := onRedis(t)
+	if e.server.Says("redis_version:6.") {
+		e.Skip("each request to Redis 6 has to check the run id")
+	}
+	p := e.busy()
+	_, link := e.replicate()
+	e.until("the replica counts", func() bool {
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		return e.admin.Exists(e.ctx, replicasKey).Val() == 1 && e.server.Says("connected_slaves:1") &&
+			strings.Contains(strings.Join(e.admin.HVals(e.ctx, replicasKey).Val(), " "), "counted")
+	})
+	for range 100 {
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	}
+	link.Stall(redistest.All)
+	require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()), guard.ErrUnavailable)
+}
+
+// noDeadlineConn is a connection such as an SSH tunnel's.
+type noDeadlineConn struct{ net.Conn }
+
+func (noDeadlineConn) SetDeadline(time.Time) error      { return net.ErrClosed }
+func (noDeadlineConn) SetReadDeadline(time.Time) error  { return net.ErrClosed }
+func (noDeadlineConn) SetWriteDeadline(time.Time) error { return net.ErrClosed }
+
+func TestConnectionsWithoutDeadlinesWork(t *testing.T) {
+	simulated(t, func(e *env) {
+		rdb, _ := e.connect(func(o *redis.Options) {
+			dial := o.Dialer
+			o.ReadTimeout, o.WriteTimeout = -2, -2
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := dial(ctx, network, addr)
+				return noDeadlineConn{conn}, err
+			}
+		})
+		p := e.processOn(rdb)
+		for range 40 {
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
+		}
+	})
+}
+
+func TestSlowReplyToAValueHoldsUpNoRenewal(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.busy()
+		require.NoError(e, guard.NewValue[int](p.Client, "slow").WithLock(e.ctx, increment)) // loads its scripts
+		for range 32 {
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		}
+		bystander := e.lock(p, guard.TTL(100*time.Millisecond))
+		held := p.net.Trap(redistest.HoldReply, func(request []byte) bool { return bytes.Contains(request, []byte("{slow}")) })
+		time.AfterFunc(200*time.Millisecond, held.Release)
+		require.NoError(e, guard.NewValue[int](p.Client, "slow").WithLock(e.ctx, increment))
+		assert.NoError(e, bystander.Unlock())
+	})
+}
+
+func TestRefusedPingCostsNoFurtherConnections(t *testing.T) {
+	e := onRedis(t)
+	p := e.user("~guard:*", "&*", "+@all", "-ping")
+	var hellos atomic.Int32
+	p.net.Watch(func(request []byte) {
+		if bytes.Contains(request, []byte("\r\nhello\r\n$1\r\n2\r\n")) {
+			hellos.Add(1)
+		}
+	})
+	for range 500 {
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	}
+	assert.Less(e, hellos.Load(), int32(15))
+}
