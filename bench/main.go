@@ -47,10 +47,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	server := startServers(s, 1)[0]
-	for range *replicas {
-		redistest.StartReplica(s, server)
-	}
+	server := startServers(s, redistest.Plan{Replicas: *replicas})[0]
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
 	switch {
 	case *scale:
@@ -60,20 +57,18 @@ func main() {
 	case *trips:
 		countTrips(s, server)
 	case *quorum:
-		compare(s, startServers(s, 3), []library{inGo("guard", guardClient), inGo("redsync", redsyncClient)})
+		compare(s, startServers(s, redistest.Plan{Quorum: 3}), []library{inGo("guard", guardClient), inGo("redsync", redsyncClient)})
 		measurePauses(s)
 	default:
 		compare(s, []*redistest.Server{server}, peers(s, server))
 	}
 }
 
-// startServers returns servers that are old enough for a Client to believe them at once.
-func startServers(s *session, n int) (servers []*redistest.Server) {
-	for range n {
-		servers = append(servers, redistest.Start(s))
-	}
-	redistest.Eventually(s, "the servers have been up for a while", func() bool { return number(servers[n-1], "uptime_in_seconds") > 2 })
-	return servers
+// startServers returns the masters of a plan, once they are old enough for a Client to believe them at once.
+func startServers(s *session, plan redistest.Plan) []*redistest.Server {
+	d := redistest.Deploy(s, plan)
+	d.AwaitAge(3 * time.Second)
+	return d.Masters
 }
 
 func matches(pattern, name string) bool { return must(regexp.MatchString(pattern, name)) }

@@ -27,7 +27,7 @@ func measurePauses(s *session) {
 			var gap time.Duration
 			holds := 0
 			for struck := range 3 {
-				servers := startServers(s, 3)
+				servers := startServers(s, redistest.Plan{Quorum: 3})
 				slices.SortFunc(servers, func(a, b *redistest.Server) int { return strings.Compare(info(a, "run_id"), info(b, "run_id")) })
 				r := l.run([]string{servers[0].Addr, servers[1].Addr, servers[2].Addr}, w, func() {
 					time.AfterFunc(*duration/10, func() { fault.strike(servers[struck]) })

@@ -76,6 +76,7 @@ func TestABadURLOrVariableNamesTheCause(t *testing.T) {
 }
 
 func TestEachNodeIsCheckedAgainstItsOwnName(t *testing.T) {
+	redistest.SkipIfShort(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("SSL_CERT_FILE counts only on Linux")
 	}

@@ -57,6 +57,7 @@ func TestLossEndsEveryDescendant(t *testing.T) {
 }
 
 func TestNoDescendantWorksBesideTheNextHolder(t *testing.T) {
+	redistest.SkipIfShort(t)
 	t.Parallel()
 	for name, signal := range map[string]syscall.Signal{"TERM": syscall.SIGTERM, "KILL": syscall.SIGKILL, "STOP": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {

@@ -43,6 +43,7 @@ func TestMinHoldOutlastsACrash(t *testing.T) {
 }
 
 func TestAnUnconfirmedMinHoldHasItsOwnStatus(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	network := redistest.NewProxy(t, s.server.Addr)
 	keep := regexp.MustCompile(`\r\n3[56]\d{5}\r\n`) // about an hour, in milliseconds

@@ -18,8 +18,9 @@ import (
 // newQuorumShell has three servers, whose URLs are $A, $B and $C. They are too
 // young to outvote a missing one, hence no grace.
 func newQuorumShell(t *testing.T) (*shell, []*redistest.Server) {
-	s := newShell(t)
-	servers := []*redistest.Server{s.server, redistest.Start(t), redistest.Start(t)}
+	t.Parallel()
+	servers := redistest.Deploy(t, redistest.Plan{Quorum: 3}).Masters
+	s := shellOn(t, servers[0])
 	var urls []string
 	for i, variable := range []string{"A", "B", "C"} {
 		urls = append(urls, "redis://"+servers[i].Addr)
@@ -99,16 +100,17 @@ func TestMinHoldAndBreakOnAQuorum(t *testing.T) {
 }
 
 func TestARunOutlivesAMinorityButNotAMajority(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s, servers := newQuorumShell(t)
 	holder := s.hold("job --ttl 6s", stay)
 	s.awaitHeldOn(servers, "job")
 	servers[0].Kill()
 	s.await(holder.output, servers[0].Addr)
-	redistest.Eventually(t, "it has held for longer than its TTL", func() bool {
+	const pause = 250 * time.Millisecond // each look starts a process
+	redistest.EventuallyEvery(t, "it has held for longer than its TTL", pause, func() bool {
 		var lock lockJSON
 		require.NoError(t, json.Unmarshal([]byte(s.expect(0, "guard show job --json")), &lock))
 		require.Len(t, lock.Holders, 1)
-		time.Sleep(250 * time.Millisecond) // each look starts a process
 		return lock.Holders[0].AgeMS > 7000
 	})
 	s.expect(exitBusy, "guard run job --wait 2 -- true")
@@ -124,6 +126,7 @@ func TestARunOutlivesAMinorityButNotAMajority(t *testing.T) {
 }
 
 func TestAShortStopDoesNoHarmOnAQuorum(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s, _ := newQuorumShell(t)
 	holder := s.hold("job --ttl 12s --kill-after 0", "echo ready; until [ -e done ]; do sleep 0.1; done")
 	time.Sleep(12 * time.Second) // from here on, only a proof tells the helper of more than the notice

@@ -36,7 +36,11 @@ type shell struct {
 
 func newShell(t *testing.T) *shell {
 	t.Parallel()
-	s := &shell{T: t, dir: t.TempDir(), server: redistest.Start(t)}
+	return shellOn(t, redistest.Start(t))
+}
+
+func shellOn(t *testing.T, server *redistest.Server) *shell {
+	s := &shell{T: t, dir: t.TempDir(), server: server}
 	self, err := os.Executable()
 	require.NoError(t, err)
 	require.NoError(t, os.Symlink(self, filepath.Join(s.dir, "guard")))

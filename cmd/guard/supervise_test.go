@@ -46,6 +46,7 @@ func TestLossReachesTheCommandOfANestedRun(t *testing.T) {
 }
 
 func TestLossEndsTheWholeGroupBeforeTheLeaseRunsOut(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	network := redistest.NewProxy(t, s.server.Addr)
 	holder := s.hold("job --ttl 10s --redis redis://"+network.Addr,
@@ -89,6 +90,7 @@ func TestAStopWithinTheLeaseCostsNothing(t *testing.T) {
 }
 
 func TestAShortStopCostsNothingAfterTheFirstLeaseEither(t *testing.T) {
+	redistest.SkipIfShort(t)
 	t.Parallel()
 	for _, kind := range []string{"--exclusive", "--read", "--write", "--limit=1", "--interop"} {
 		t.Run(kind, func(t *testing.T) {
@@ -114,6 +116,7 @@ func TestKillAfterGivesATrapItsTime(t *testing.T) {
 }
 
 func TestKillAfterEndsBeforeTheLeaseDoes(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	network := redistest.NewProxy(t, s.server.Addr)
 	s.hold("job --ttl 14 --kill-after 6 --redis redis://"+network.Addr,

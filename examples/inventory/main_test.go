@@ -18,10 +18,12 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	redistest.RunManyAtOnce()
 	os.Exit(m.Run())
 }
 
 func TestGuardSellsExactlyTheStock(t *testing.T) {
+	t.Parallel()
 	run := func(t *testing.T, url string) {
 		example := exec.CommandContext(t.Context(), os.Args[0])
 		example.Env = append(os.Environ(), "RUN_EXAMPLE=1", "REDIS_URL="+url)
@@ -29,22 +31,21 @@ func TestGuardSellsExactlyTheStock(t *testing.T) {
 		require.NoError(t, err, "%s", output)
 		require.Contains(t, string(output), "with the guard: sold 100, oversold 0")
 	}
-	t.Run("miniredis", func(t *testing.T) { run(t, "") })
-	t.Run("redis", func(t *testing.T) { run(t, "redis://"+redistest.Start(t).Addr) })
+	t.Run("miniredis", func(t *testing.T) {
+		t.Parallel()
+		run(t, "")
+	})
+	t.Run("redis", func(t *testing.T) {
+		t.Parallel()
+		run(t, "redis://"+redistest.Start(t).Addr)
+	})
 }
 
 func TestGuardSellsExactlyTheStockThroughAPlannedFailover(t *testing.T) {
-	master := redistest.Start(t, "--min-replicas-to-write", "1")
-	for range 2 {
-		redistest.Start(t, "--replicaof", "127.0.0.1", master.Port(), "--min-replicas-to-write", "1")
-	}
-	redistest.Eventually(t, "both replicas are online", func() bool {
-		return strings.Count(master.Admin.Info(t.Context(), "replication").Val(), "state=online") == 2
-	})
-	var sentinels []*redistest.Server
-	for range 3 {
-		sentinels = append(sentinels, redistest.StartSentinel(t, master))
-	}
+	redistest.SkipIfShort(t)
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Plan{Replicas: 2, Sentinels: 3, Config: "min-replicas-to-write 1\n"})
+	master, sentinels := d.Masters[0], d.Sentinels
 	example := exec.CommandContext(t.Context(), os.Args[0], "-stock", "200")
 	example.Env = append(os.Environ(), "RUN_EXAMPLE=1", fmt.Sprintf("REDIS_URL=redis://%s?master_name=%s&addr=%s&addr=%s",
 		sentinels[0].Addr, redistest.MasterName, sentinels[1].Addr, sentinels[2].Addr))
@@ -60,9 +61,7 @@ func TestGuardSellsExactlyTheStockThroughAPlannedFailover(t *testing.T) {
 	redistest.Eventually(t, "the guarded workers are at work", func() bool {
 		return len(master.Admin.Keys(t.Context(), "guard:{inventory-example:*[^t]}").Val()) > 0
 	})
-	redistest.Eventually(t, "Sentinel starts a failover", func() bool {
-		return sentinels[0].Admin.Do(t.Context(), "sentinel", "failover", redistest.MasterName).Err() == nil
-	})
+	redistest.FailOver(t, sentinels[0], d.Replicas...)
 	lines.Scan()
 	require.Equal(t, "with the guard: sold 200, oversold 0", lines.Text())
 	require.NoError(t, example.Wait())

@@ -35,7 +35,7 @@ var (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	redistest.RunManyAtOnce()
+	redistest.RunAtOnce(12)
 	status := m.Run()
 	removeReleasedWorker()
 	os.Exit(status)

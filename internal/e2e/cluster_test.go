@@ -16,19 +16,16 @@ import (
 )
 
 func onCluster(t *testing.T, replicated bool) (*env, *redistest.Cluster, func(...guard.ClientOption) *process) {
-	t.Parallel()
-	cluster := redistest.StartCluster(t, replicated)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*redistest.Patience)
-	t.Cleanup(cancel)
-	e := &env{T: t, ctx: ctx, admin: cluster.MasterOf(key).Admin}
-	return e, cluster, func(opts ...guard.ClientOption) *process {
-		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
-		t.Cleanup(func() { _ = rdb.Close() })
-		return e.processOn(rdb, opts...)
+	plan := redistest.Plan{Cluster: true}
+	if replicated {
+		plan.Replicas = 1
 	}
+	e, d, connect := deployed(t, plan)
+	return e, d.Cluster, connect
 }
 
 func TestLockSurvivesMigrationToANewNode(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, cluster, connect := onCluster(t, false)
 	holder := e.lock(connect(guard.TTL(2 * ttl)))
 	first := e.start(connect(onlyMessages...).guard().WithLockContext)
@@ -82,6 +79,7 @@ func TestRecordsAndListWorkForEveryNameOnACluster(t *testing.T) {
 }
 
 func TestClusterWaitsForTheReplicaOfTheKeysOwnMaster(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, cluster, connect := onCluster(t, true)
 	master := cluster.MasterOf(key)
 	for _, node := range cluster.Nodes {
@@ -104,6 +102,7 @@ func TestClusterWaitsForTheReplicaOfTheKeysOwnMaster(t *testing.T) {
 }
 
 func TestClusterMasterThatHearsNoMajorityStaysPaused(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, cluster, connect := onCluster(t, true)
 	p, master := connect(), cluster.MasterOf(key)
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing))

@@ -95,6 +95,7 @@ func TestIdleClientSendsNothingButNoticesARestart(t *testing.T) {
 }
 
 func TestPlannedFailoverIsFollowedBeforeTheOldMasterStepsDown(t *testing.T) {
+	t.Parallel()
 	for title, opts := range map[string][]guard.ClientOption{"default": nil, "unprotected": {guard.Replicas(0), guard.RestartGrace(0)}} {
 		t.Run(title, func(t *testing.T) {
 			e := onRedis(t)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,6 +31,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	redistest.RunManyAtOnce()
+	debug.SetGCPercent(400) // miniredis makes a Lua state for every script, and the live heap is small
 	goleak.VerifyTestMain(goroutinesSettle{m})
 }
 
@@ -74,6 +76,17 @@ func each(t *testing.T, test func(*env)) {
 	t.Run("redis", func(t *testing.T) { test(onRedis(t)) })
 }
 
+// eachLong is each for a test that sits out 10 s or more. With -short it is only simulated.
+func eachLong(t *testing.T, test func(*env)) {
+	t.Helper()
+	t.Run("miniredis", func(t *testing.T) { simulated(t, test) })
+	t.Parallel()
+	t.Run("redis", func(t *testing.T) {
+		redistest.SkipIfShort(t)
+		test(onRedis(t))
+	})
+}
+
 func simulated(t *testing.T, test func(*env)) {
 	t.Helper()
 	simulatedOn(t, func(e *env) {
@@ -105,6 +118,8 @@ func simulatedOn(t *testing.T, start, test func(*env)) {
 	})
 }
 
+// onRedis makes the test parallel. If it is a subtest, its parent must call
+// t.Parallel too, or every later test waits until this one has ended.
 func onRedis(t *testing.T) *env {
 	t.Helper()
 	t.Parallel()
@@ -115,9 +130,32 @@ func onRedis(t *testing.T) *env {
 func aloneOnRedis(t *testing.T) *env {
 	t.Helper()
 	server := redistest.Start(t)
+	return &env{T: t, ctx: bounded(t), admin: server.Admin, server: server}
+}
+
+// deployed is onRedis for any deployment. The env's server is the master of the
+// lock named job, and connect returns a process on the whole deployment.
+func deployed(t *testing.T, plan redistest.Plan) (e *env, d *redistest.Deployment, connect func(...guard.ClientOption) *process) {
+	t.Helper()
+	t.Parallel()
+	d = redistest.Deploy(t, plan)
+	master := d.Masters[0]
+	if d.Cluster != nil {
+		master = d.Cluster.MasterOf(key)
+	}
+	e = &env{T: t, ctx: bounded(t), admin: master.Admin, server: master}
+	return e, d, func(opts ...guard.ClientOption) *process {
+		rdb := redis.NewUniversalClient(d.Options())
+		t.Cleanup(func() { _ = rdb.Close() })
+		return e.processOn(rdb, opts...)
+	}
+}
+
+// bounded returns a context that ends a test that is stuck.
+func bounded(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*redistest.Patience)
 	t.Cleanup(cancel)
-	return &env{T: t, ctx: ctx, admin: server.Admin, server: server}
+	return ctx
 }
 
 func (e *env) connect(adjust func(*redis.Options)) (*redis.Client, *redistest.Proxy) {
@@ -175,9 +213,12 @@ func (e *env) warm(opts ...guard.ClientOption) *process {
 }
 
 // settle lets background work finish, where that can be known.
-func (e *env) settle() {
+func (e *env) settle() { e.settleFor(5 * time.Millisecond) }
+
+// settleFor is settle for work that takes d of simulated time, as on a slow network.
+func (e *env) settleFor(d time.Duration) {
 	if e.mini != nil {
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(d)
 		synctest.Wait()
 	}
 }
@@ -214,6 +255,10 @@ func (e *env) requireBusy(p *process) {
 
 func (e *env) until(what string, done func() bool) {
 	e.Helper()
+	if e.mini != nil { // where tests go on to check the time that has passed
+		redistest.EventuallyEvery(e, what, 5*time.Millisecond, done)
+		return
+	}
 	redistest.Eventually(e, what, done)
 }
 
@@ -264,12 +309,19 @@ func (e *env) requireDepth(depth int) {
 	}
 }
 
-// tookAtMost checks a bound on time, only where time is simulated.
+// lateness is what a busy machine may add to a real time. It is still well short
+// of what a missed message or a needless wait costs by default, which is 10 s to
+// the next renewal or 30 s to the end of a lease.
+const lateness = 5 * time.Second
+
+// tookAtMost checks a bound on time: exactly where time is simulated, and
+// allowing for lateness on real Redis.
 func (e *env) tookAtMost(limit time.Duration, since time.Time) {
 	e.Helper()
-	if e.mini != nil {
-		assert.LessOrEqual(e, time.Since(since), limit)
+	if e.mini == nil {
+		limit += lateness
 	}
+	assert.LessOrEqual(e, time.Since(since), limit)
 }
 
 func (e *env) mustNotRun(int) error {

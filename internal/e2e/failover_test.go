@@ -40,16 +40,10 @@ func TestAcknowledgementFollowsADNSFailover(t *testing.T) {
 }
 
 func TestPromotedReplicaKeepsHoldsAndNeedsNoGrace(t *testing.T) {
-	e := onRedis(t)
-	replica := redistest.StartReplica(e, e.server)
-	sentinel := redistest.StartSentinel(e, e.server)
-	connect := func() *process {
-		rdb := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: redistest.MasterName, SentinelAddrs: []string{sentinel.Addr}})
-		e.Cleanup(func() { _ = rdb.Close() })
-		return e.processOn(rdb, onlyMessages...)
-	}
-	holder := e.lock(connect())
-	waiter := e.start(connect().guard().WithLockContext)
+	e, d, connect := deployed(t, redistest.Plan{Replicas: 1, Sentinels: 1})
+	replica := d.Replicas[0]
+	holder := e.lock(connect(onlyMessages...))
+	waiter := e.start(connect(onlyMessages...).guard().WithLockContext)
 	e.untilTickets(2)
 	redistest.AwaitReplication(e, e.server)
 
@@ -67,51 +61,30 @@ func TestPromotedReplicaKeepsHoldsAndNeedsNoGrace(t *testing.T) {
 func (e *env) watched() (replicas, sentinels []*redistest.Server) {
 	for range 2 {
 		replicas = append(replicas, redistest.StartReplica(e, e.server))
-		e.untilReplicating(replicas[len(replicas)-1])
 	}
 	e.server.Do("config", "set", "min-replicas-to-write", 1)
 	return replicas, e.sentinels()
 }
 
-func (e *env) sentinels() (sentinels []*redistest.Server) {
-	for range 3 {
-		sentinel := redistest.StartSentinel(e, e.server)
-		sentinel.Do("sentinel", "set", redistest.MasterName, "down-after-milliseconds", 60_000, "failover-timeout", 60_000)
-		sentinels = append(sentinels, sentinel)
-	}
-	e.until("the Sentinels listen", func() bool {
-		return e.admin.PubSubNumSub(e.ctx, "__sentinel__:hello").Val()["__sentinel__:hello"] == 3
-	})
-	return sentinels
+// sentinels starts three that never fail over unless they are told to.
+func (e *env) sentinels() []*redistest.Server {
+	return redistest.StartSentinels(e, e.server, 3, time.Minute)
 }
 
 // failOver returns once a replica is promoted, while the old master is still one.
 func (e *env) failOver(sentinel *redistest.Server, replicas ...*redistest.Server) (promoted *redistest.Server) {
-	e.until("Sentinel starts a failover", func() bool {
-		return sentinel.Admin.Do(e.ctx, "sentinel", "failover", redistest.MasterName).Err() == nil
-	})
-	e.until("a replica is promoted", func() bool {
-		for _, replica := range replicas {
-			if replica.Says("role:master") {
-				promoted = replica
-			}
-		}
-		return promoted != nil
-	})
-	return promoted
+	return redistest.FailOver(e, sentinel, replicas...)
 }
 
 func (e *env) throughSentinels(sentinels []*redistest.Server, opts ...guard.ClientOption) *process {
-	options := &redis.FailoverOptions{MasterName: redistest.MasterName}
-	for _, sentinel := range sentinels {
-		options.SentinelAddrs = append(options.SentinelAddrs, sentinel.Addr)
-	}
-	rdb := redis.NewFailoverClient(options)
+	rdb := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: redistest.MasterName, SentinelAddrs: redistest.Addrs(sentinels)})
 	e.Cleanup(func() { _ = rdb.Close() })
 	return e.processOn(rdb, opts...)
 }
 
 func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
+	redistest.SkipIfShort(t)
+	t.Parallel()
 	for title, opts := range map[string][]guard.ClientOption{"default": nil, "Replicas(1)": {guard.Replicas(1)}} {
 		t.Run(title, func(t *testing.T) {
 			e := onRedis(t)
@@ -152,7 +125,6 @@ func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
 func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
 	e := onRedis(t)
 	replica := redistest.StartReplica(e, e.server)
-	e.untilReplicating(replica)
 	sentinels := e.sentinels()
 	earlier := e.process()
 	require.NoError(e, earlier.guard().WithLock(e.ctx, nothing))
@@ -165,6 +137,7 @@ func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
 }
 
 func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	replicas, sentinels := e.watched()
 	old := e.warm()
@@ -184,6 +157,7 @@ func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
 }
 
 func TestSentinelsThatCannotBeHeardDrawAWarningAndALongerPause(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	replicas, _ := e.watched()
 	deaf := e.user("~guard:*", "&guard:*", "+@all", "-@dangerous", "+info")

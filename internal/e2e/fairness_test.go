@@ -99,7 +99,7 @@ func TestHeadThatGivesUpLeavesItsPlaceToTheNext(t *testing.T) {
 }
 
 func TestWaitLongerThanTheTTLKeepsItsPlaceAndEntersWithALiveLease(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		holder := e.lock(e.process())
 		waiter := e.start(e.warm().guard().WithLockContext, guard.TTL(ttl), neverCheck)
 		e.untilTickets(2)

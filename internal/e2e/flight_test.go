@@ -211,6 +211,7 @@ func TestJobsErrorGoesToThoseWaitingAndIsNotKept(t *testing.T) {
 }
 
 func TestFollowerTakesOverFromALeaderThatFails(t *testing.T) {
+	t.Parallel()
 	for fate, fail := range map[string]func(*env, *process, *flier){
 		"cancelled": func(e *env, _ *process, leader *flier) {
 			leader.cancel()

@@ -40,7 +40,7 @@ func TestShortMaxWaitStillGetsAFreeLock(t *testing.T) {
 			require.NoError(e, wait(), kind) // loads the scripts
 			p.net.Delay(5 * time.Millisecond)
 			require.NoError(e, wait(guard.MaxWait(5*time.Millisecond)), kind)
-			time.Sleep(time.Second)
+			e.settleFor(time.Second)
 		}
 	})
 }

@@ -70,18 +70,22 @@ func TestReleaseBeforeTheSubscriptionIsNotMissed(t *testing.T) {
 }
 
 func TestWaiterWithABrokenSubscriptionGetsItsTurn(t *testing.T) {
-	faults := map[string]func(*redistest.Proxy){
-		"cut":         func(p *redistest.Proxy) { p.Stall(redistest.Subscribers); p.Cut(redistest.Subscribers) },
-		"black-holed": func(p *redistest.Proxy) { p.Stall(redistest.Subscribers) },
+	t.Parallel()
+	faults := map[string]func(*env, *redistest.Proxy){
+		"cut": func(e *env, network *redistest.Proxy) {
+			network.Stall(redistest.Subscribers)
+			network.Cut(redistest.Subscribers)
+			e.until("Redis sees the disconnect", func() bool { return len(e.admin.PubSubChannels(e.ctx, "*").Val()) == 1 })
+		},
+		"black-holed": func(_ *env, network *redistest.Proxy) { network.Stall(redistest.Subscribers) },
 	}
 	for fault, strike := range faults {
 		t.Run(fault, func(t *testing.T) {
 			each(t, func(e *env) {
-				holder, p := e.lock(e.process()), e.warm()
+				holder, p := e.lock(e.warm()), e.warm()
 				waiter := e.start(p.guard().WithLockContext)
 				e.untilTickets(2)
-				strike(p.net)
-				time.Sleep(100 * time.Millisecond)
+				strike(e, p.net)
 				require.NoError(e, holder.Unlock())
 				released := time.Now()
 				waiter.inside()

@@ -68,7 +68,7 @@ func TestMaxHoldFreesALeaseThatIsNeverUnlocked(t *testing.T) {
 }
 
 func TestMinHoldKeepsTheLockAfterCloseAndNoLonger(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		for _, lease := range []time.Duration{ttl, time.Minute} { // shorter and longer than MinHold
 			p := e.process()
 			holder := e.start(p.guard(guard.TTL(lease), guard.MinHold(2*ttl)).WithLockContext)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestLongWorkKeepsTheLock(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		holder := e.start(e.process().guard(guard.TTL(ttl)).WithLockContext).inside()
 		waiter := e.start(e.process().guard().WithLockContext)
 		time.Sleep(3 * ttl)
@@ -39,6 +39,7 @@ func TestDeadHoldersLockComesBackWithinTheTTL(t *testing.T) {
 }
 
 func TestHolderRidesOutAThirdOfItsTTL(t *testing.T) {
+	t.Parallel()
 	const lease = 15 * time.Second // leaves real time over a second to spare
 	faults := map[string]func(*redistest.Proxy){
 		"refused":     (*redistest.Proxy).Down,
@@ -47,7 +48,7 @@ func TestHolderRidesOutAThirdOfItsTTL(t *testing.T) {
 	}
 	for fault, strike := range faults {
 		t.Run(fault, func(t *testing.T) {
-			each(t, func(e *env) {
+			eachLong(t, func(e *env) {
 				p := e.warm()
 				holder := e.lock(p, guard.TTL(lease))
 				time.Sleep(lease/3 - 10*time.Millisecond) // just before a renewal is the worst moment

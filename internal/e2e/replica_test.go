@@ -29,11 +29,20 @@ func (e *env) replicate() (*redistest.Server, *redistest.Proxy) {
 }
 
 func (e *env) untilReplicating(replica *redistest.Server) {
-	e.until("the replica acknowledges", func() bool {
-		e.admin.Publish(e.ctx, "advance", "")
-		line := "port=" + replica.Port() + ",state=online,offset="
-		return e.server.Says(line) && !e.server.Says(line+"0,")
+	redistest.AwaitReplica(e, e.server, replica)
+}
+
+// untilPolled waits until the Client behind a proxy has read INFO anew.
+// It has acted on one answer by the time that it asks for the next.
+func (e *env) untilPolled(network *redistest.Proxy) {
+	var polls atomic.Int32
+	network.Watch(func(request []byte) {
+		if bytes.Contains(request, []byte("\r\ninfo\r\n")) {
+			polls.Add(1)
+		}
 	})
+	defer network.Watch(nil)
+	e.until("the Client has polled twice", func() bool { return polls.Load() >= 2 })
 }
 
 func (e *env) requireUnavailable(p *process, cause string) {
@@ -102,6 +111,7 @@ func TestUnacknowledgedRenewalsLoseTheHold(t *testing.T) {
 }
 
 func TestLoadReturnsOnlyWhatTheReplicasHave(t *testing.T) {
+	t.Parallel()
 	for change, command := range map[string][]any{"store": {"hset", valueKey, "data", 2}, "delete": {"del", valueKey}} {
 		t.Run(change, func(t *testing.T) {
 			e := onRedis(t)
@@ -117,6 +127,8 @@ func TestLoadReturnsOnlyWhatTheReplicasHave(t *testing.T) {
 }
 
 func TestDefaultHoldOutlastsTheLossOfTheOnlyReplica(t *testing.T) {
+	redistest.SkipIfShort(t)
+	t.Parallel()
 	for fault, strike := range map[string]func(*redistest.Server, *redistest.Proxy){
 		"killed": func(replica *redistest.Server, _ *redistest.Proxy) { replica.Kill() },
 		"silent": func(_ *redistest.Server, link *redistest.Proxy) { link.Stall(redistest.All) },
@@ -224,6 +236,7 @@ func (e *env) once(opts ...guard.Option) error {
 }
 
 func TestShortLivedClientsAloneDropAReplicaAndTakeItBack(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	e.replicate()
 	replica, link := e.replicate()
@@ -267,13 +280,14 @@ func TestPauseOutlastsTheMastersReplicationBacklog(t *testing.T) {
 	e.server.Do("config", "set", "repl-backlog-ttl", 1)
 	replica.Kill()
 	e.until("the master takes a new id", func() bool { return e.server.Says("repl_backlog_active:0") })
-	time.Sleep(2 * time.Second)
+	e.untilPolled(old.net)
 	for _, p := range []*process{old, e.process()} {
 		e.requireUnavailable(p, "0 of 1 replicas")
 	}
 }
 
 func TestIdleClientLearnsOfAReplicaBeforeItsNextLock(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	idle := e.warm()
 	e.until("the Client hangs up", func() bool { return len(e.admin.PubSubChannels(e.ctx, "*").Val()) == 0 })

@@ -164,6 +164,7 @@ func TestCallersKeepTheirOrderThroughARestartGrace(t *testing.T) {
 }
 
 func TestSuccessorThatLacksWhatWasConfirmedHasRestarted(t *testing.T) {
+	t.Parallel()
 	for title, succeed := range map[string]func(*env) *redistest.Server{
 		"booted as a replica of nothing": func(e *env) *redistest.Server {
 			return redistest.Start(e, "--replicaof", "127.0.0.1", fmt.Sprint(redistest.FreePort(e)))
@@ -259,12 +260,13 @@ func TestOrdinaryFailoverGivesNoWordOfARestart(t *testing.T) {
 	e := onRedis(t)
 	replica, _ := e.replicate()
 	var target atomic.Pointer[redistest.Server]
-	target.Store(e.server)
+	network := redistest.NewProxy(e, e.server.Addr)
+	target.Store(&redistest.Server{Addr: network.Addr})
 	unacknowledged := e.byName(&target, guard.Replicas(0), guard.TTL(time.Hour))
 	require.NoError(e, unacknowledged.Health(e.ctx))
 	replica.Do("replicaof", "no", "one")
 	e.admin.Publish(e.ctx, "advance", "")
-	time.Sleep(2 * time.Second) // for a poll to see what the replica lacks
+	e.untilPolled(network) // so that it has seen what the replica lacks
 
 	target.Store(replica)
 	e.server.Do("client", "kill", "type", "normal")

@@ -86,6 +86,7 @@ func (e *env) requireTrips(p *process, counted *trips, masters int64) {
 }
 
 func TestRoundTripsOnOneMaster(t *testing.T) {
+	t.Parallel()
 	for _, replicas := range []int{0, 2} {
 		t.Run(fmt.Sprint(replicas, " replicas"), func(t *testing.T) {
 			e, counted := onRedis(t), &trips{containing: name}

@@ -21,7 +21,7 @@ func TestWaitingReadersEnterTogetherInAFewRoundTrips(t *testing.T) {
 			}
 		}
 		e.untilTickets(3)
-		time.Sleep(time.Second) // for all to be in line, and connections to be made
+		e.settleFor(time.Second) // for all to be in line, and connections to be made
 
 		began := time.Now()
 		require.NoError(e, writer.finish())

@@ -19,8 +19,9 @@ func TestWatchYieldsTheValueNowAndAfterEachChange(t *testing.T) {
 		writer, p := e.process().counter(), e.process()
 		values := follow(e, p.counter().Watch)
 		assert.Zero(e, next(e, values))
+		e.until("the watch listens", func() bool { return len(e.admin.PubSubChannels(e.ctx, "guard:value:*").Val()) == 1 })
 		for want := 1; want <= 3; want++ {
-			time.Sleep(100 * time.Millisecond)
+			e.settleFor(100 * time.Millisecond)
 			require.NoError(e, writer.WithLock(e.ctx, increment))
 			stored := time.Now()
 			assert.Equal(e, want, next(e, values))
@@ -40,6 +41,7 @@ func TestWatchYieldsTheValueNowAndAfterEachChange(t *testing.T) {
 }
 
 func TestWatchesAndElectionsWorkWithoutPubSubAndOnACluster(t *testing.T) {
+	t.Parallel()
 	check := func(e *env, connect func() *process) {
 		values, leaders := follow(e, guard.NewValue[int](connect().Client, "v").Watch), follow(e, guard.NewElection[string](connect().Client, name).Watch)
 		assert.Zero(e, next(e, values))

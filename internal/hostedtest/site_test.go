@@ -51,9 +51,7 @@ func on(t *testing.T, imitated service) *site {
 
 // replicate returns once the master lists a replica as in step.
 func (s *site) replicate() *redistest.Server {
-	replica := redistest.StartReplica(s, s.master)
-	redistest.Eventually(s, "the replica has reported an offset", func() bool { return !s.master.Says(",offset=0,") })
-	return replica
+	return redistest.StartReplica(s, s.master)
 }
 
 func (s *site) evict(policy string) {

@@ -44,14 +44,13 @@ func (n *Network) Start(config string) *Server {
 	if n.FakeClocks {
 		s.FakeClock()
 	}
-	s.boot(fmt.Sprintf("save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"+
-		"replica-announce-ip %[1]s\nreplica-announce-port %[2]d\n"+
+	s.boot(dataConfig + pingConfig + fmt.Sprintf("replica-announce-ip %[1]s\nreplica-announce-port %[2]d\n"+
 		"cluster-announce-ip %[1]s\ncluster-announce-port %[2]d\ncluster-announce-bus-port %[3]d\n",
 		s.Host(), n.port, n.port+busOffset) + config)
 	return s
 }
 
-// StartSentinel runs a Sentinel on a new host, with a quorum of 2.
+// StartSentinel runs a Sentinel on a new host, as one of three.
 func (n *Network) StartSentinel(master *Server, downAfter time.Duration) *Server {
 	n.t.Helper()
 	s := n.newServer("--sentinel")
@@ -62,15 +61,18 @@ func (n *Network) StartSentinel(master *Server, downAfter time.Duration) *Server
 // ReplaceSentinel kills s, and starts a Sentinel with a new id and no memory at its address.
 func (n *Network) ReplaceSentinel(s, master *Server, downAfter time.Duration) {
 	n.t.Helper()
-	s.boot(fmt.Sprintf("sentinel announce-ip %[1]s\nsentinel announce-port %[2]d\nsentinel monitor %[3]s %[4]s %[2]d 2\n"+
-		"sentinel down-after-milliseconds %[3]s %[5]d\nsentinel failover-timeout %[3]s 5000\n",
-		s.Host(), n.port, MasterName, master.Host(), downAfter.Milliseconds()))
+	n.bootSentinel(s, sentinelConfig(master, 3, downAfter))
+}
+
+func (n *Network) bootSentinel(s *Server, config string) {
+	n.t.Helper()
+	s.boot(fmt.Sprintf("sentinel announce-ip %s\nsentinel announce-port %d\n", s.Host(), n.port) + config)
 }
 
 // StartCluster runs three masters with the given number of replicas each.
 func (n *Network) StartCluster(replicas int, nodeTimeout time.Duration) *Cluster {
 	n.t.Helper()
-	return startCluster(n.t, replicas, func() *Server { return n.Start(clusterConfig(nodeTimeout)) })
+	return Deploy(n.t, Plan{Cluster: true, Replicas: replicas, DownAfter: nodeTimeout, Network: n}).Cluster
 }
 
 func (n *Network) newServer(args ...string) *Server {

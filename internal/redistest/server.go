@@ -1,11 +1,14 @@
 // Package redistest starts real Redis servers on loopback, and puts faults
 // between them and their clients. It serves tests, benchmarks and guardtest.
+//
+// [Deploy] starts any deployment. It is made of [Start], [StartReplica] and
+// [StartSentinels], with which a test can also add to what is running. A [Proxy]
+// breaks one client's connections, and a [Network] parts hosts from each other.
 package redistest
 
 import (
 	"cmp"
 	"context"
-	"flag"
 	"net"
 	"os"
 	"os/exec"
@@ -17,37 +20,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 )
-
-// TB is the part of testing.TB that servers need.
-type TB interface {
-	Helper()
-	Cleanup(func())
-	TempDir() string
-	Fatalf(format string, args ...any)
-	Skipf(format string, args ...any)
-}
-
-// Patience is how long to wait for something that should take a moment. It
-// only has to tell a slow machine from a stuck test.
-const Patience = 60 * time.Second
-
-// RunManyAtOnce raises the default of -parallel, for tests that mostly wait.
-// Call it from TestMain.
-func RunManyAtOnce() {
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
-}
-
-// Eventually waits until done returns true.
-func Eventually(t TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
 
 // Binary returns the server named by GUARD_REDIS_SERVER, or redis-server from
 // PATH. Without one it skips the test, or fails it if GUARD_REQUIRE_REDIS is set.
@@ -83,8 +55,15 @@ type Server struct {
 // Start runs a server without persistence. args are extra command-line settings.
 func Start(t TB, args ...string) *Server {
 	t.Helper()
-	return start(t, "save \"\"\nrepl-diskless-sync-delay 0\n", args, FreePort)
+	return start(t, dataConfig, args, FreePort)
 }
+
+// dataConfig is the configuration of every server but a Sentinel.
+const dataConfig = "save \"\"\nrepl-diskless-sync-delay 0\n"
+
+// pingConfig has a replica report an offset soon, even if nothing is written.
+// A cluster does not replicate PUBLISH, so nothing else would show that it is in step.
+const pingConfig = "repl-ping-replica-period 1\n"
 
 func start(t TB, config string, args []string, pickPort func(TB) int) *Server {
 	t.Helper()
@@ -197,6 +176,14 @@ func (s *Server) restartFollowing(host, port string) {
 	s.args = args
 }
 
+// network returns nil if the server is not on one.
+func (s *Server) network() *Network {
+	if s.front == nil {
+		return nil
+	}
+	return s.front.network
+}
+
 // Host returns the server's IP address.
 func (s *Server) Host() string { return s.Addr[:strings.LastIndex(s.Addr, ":")] }
 
@@ -220,19 +207,11 @@ func (s *Server) Says(text string) bool {
 	return strings.Contains(s.Admin.Info(context.Background()).Val(), text)
 }
 
-// FreePort returns a loopback port that was free a moment ago.
-func FreePort(t TB) int {
-	t.Helper()
-	listener := listen(t)
-	defer func() { _ = listener.Close() }()
-	return listener.Addr().(*net.TCPAddr).Port
-}
+// IsMaster reports whether the server answers, and says that it is a master.
+func (s *Server) IsMaster() bool { return s.Says("role:master") }
 
-func listen(t TB) net.Listener {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	return listener
+// Uptime returns the server's age in whole seconds, or 0 if it does not answer.
+func (s *Server) Uptime() time.Duration {
+	seconds, _ := strconv.Atoi(s.Admin.InfoMap(context.Background(), "server").Item("Server", "uptime_in_seconds"))
+	return time.Duration(seconds) * time.Second
 }

@@ -3,61 +3,12 @@ package redistest
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
-
-// MasterName is what a Sentinel calls its master.
-const MasterName = "main"
-
-// StartReplica runs a replica of master, and waits until it acknowledges writes.
-func StartReplica(t TB, master *Server) *Server {
-	t.Helper()
-	replica := Start(t, "--replicaof", "127.0.0.1", master.Port())
-	AwaitReplication(t, master)
-	return replica
-}
-
-// AwaitReplication waits until a replica has everything written to master so far.
-func AwaitReplication(t TB, master *Server) {
-	t.Helper()
-	Eventually(t, "a replica acknowledges", func() bool {
-		ctx := context.Background()
-		pipe := master.Admin.Pipeline()
-		pipe.Publish(ctx, "redistest", "") // advances the stream without a key
-		acks := pipe.Do(ctx, "wait", 1, 100)
-		_, err := pipe.Exec(ctx)
-		return err == nil && acks.Val() != int64(0) && master.Says("state=online")
-	})
-}
-
-// StartSentinel runs one Sentinel, and waits until it knows a replica of master.
-func StartSentinel(t TB, master *Server) *Server {
-	t.Helper()
-	config := fmt.Sprintf("sentinel monitor %[1]s 127.0.0.1 %s 1\n"+
-		"sentinel down-after-milliseconds %[1]s 2000\nsentinel failover-timeout %[1]s 3000\n", MasterName, master.Port())
-	sentinel := start(t, config, []string{"--sentinel"}, FreePort)
-	AwaitFailoverReady(t, sentinel)
-	return sentinel
-}
-
-// AwaitFailoverReady waits until sentinel has a healthy replica to promote.
-func AwaitFailoverReady(t TB, sentinel *Server) {
-	t.Helper()
-	client := redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr})
-	defer func() { _ = client.Close() }()
-	Eventually(t, "Sentinel sees a healthy replica", func() bool {
-		return slices.ContainsFunc(client.Replicas(context.Background(), MasterName).Val(), func(r map[string]string) bool {
-			return r["flags"] == "slave" && r["master-link-status"] == "ok"
-		})
-	})
-}
 
 // Cluster is a Redis Cluster on loopback.
 type Cluster struct {
@@ -71,18 +22,11 @@ const slots = 16384
 // StartCluster runs three masters, with a replica each if replicated.
 func StartCluster(t TB, replicated bool) *Cluster {
 	t.Helper()
-	replicas := 0
+	plan := Plan{Cluster: true}
 	if replicated {
-		replicas = 1
+		plan.Replicas = 1
 	}
-	c := startCluster(t, replicas, func() *Server {
-		return start(t, "save \"\"\nrepl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n"+clusterConfig(2*time.Second), nil, clusterPort)
-	})
-	// A cluster does not replicate PUBLISH, so only the master's pings show that a replica is in step.
-	Eventually(t, "every replica has reported an offset", func() bool {
-		return !slices.ContainsFunc(c.Nodes, func(node *Server) bool { return node.Says(",offset=0,") })
-	})
-	return c
+	return Deploy(t, plan).Cluster
 }
 
 func clusterConfig(nodeTimeout time.Duration) string {
@@ -109,6 +53,9 @@ func startCluster(t TB, replicas int, startNode func() *Server) *Cluster {
 		}
 	}
 	c.AwaitHealthy()
+	Eventually(t, "every replica has reported an offset", func() bool {
+		return !slices.ContainsFunc(c.Nodes, func(node *Server) bool { return node.Says(",offset=0,") })
+	})
 	return c
 }
 
@@ -161,12 +108,7 @@ func (c *Cluster) all(holds func(nodes string) bool) bool {
 }
 
 // Addrs returns the address of every node.
-func (c *Cluster) Addrs() (addrs []string) {
-	for _, node := range c.Nodes {
-		addrs = append(addrs, node.Addr)
-	}
-	return addrs
-}
+func (c *Cluster) Addrs() []string { return Addrs(c.Nodes) }
 
 // MasterOf returns the node that says it serves key.
 func (c *Cluster) MasterOf(key string) (master *Server) {
@@ -200,23 +142,10 @@ func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 	}
 	midway()
 	for _, node := range slices.Concat([]*Server{target, source}, c.Nodes) {
-		if node.Says("role:master") {
+		if node.IsMaster() {
 			node.Do("cluster", "setslot", slot, "node", nodeID(target))
 		}
 	}
 }
 
 func nodeID(node *Server) string { return fmt.Sprint(node.Do("cluster", "myid").Val()) }
-
-// clusterPort returns a free port whose cluster bus port, 10000 higher, is free too.
-func clusterPort(TB) int {
-	free := func(port int) bool {
-		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
-		return err == nil && listener.Close() == nil
-	}
-	for {
-		if port := 11000 + rand.IntN(10000); free(port) && free(port+busOffset) {
-			return port
-		}
-	}
-}

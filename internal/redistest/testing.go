@@ -1,0 +1,68 @@
+package redistest
+
+import (
+	"flag"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// TB is the part of testing.TB that servers need.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Patience is how long to wait for something that should take a moment. It
+// only has to tell a slow machine from a stuck test.
+const Patience = 60 * time.Second
+
+// RunManyAtOnce raises the default of -parallel, for tests that mostly wait.
+// Call it from TestMain.
+func RunManyAtOnce() { RunAtOnce(40) }
+
+// RunAtOnce is RunManyAtOnce for tests that each need more of the machine.
+func RunAtOnce(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
+	}
+}
+
+// SkipIfShort leaves a test out of a run with -short. It is for one that has to
+// sit out 10 s or more of real time.
+func SkipIfShort(t TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("skipped with -short, since it sits out a long pause")
+	}
+}
+
+// Eventually waits until done returns true. It asks less often as time passes,
+// so that many long waits together cost little CPU.
+func Eventually(t TB, what string, done func() bool) {
+	t.Helper()
+	poll(t, what, done, func(waited time.Duration) time.Duration {
+		return min(max(waited/20, 5*time.Millisecond), 50*time.Millisecond)
+	})
+}
+
+// EventuallyEvery is Eventually at a fixed pace.
+func EventuallyEvery(t TB, what string, pause time.Duration, done func() bool) {
+	t.Helper()
+	poll(t, what, done, func(time.Duration) time.Duration { return pause })
+}
+
+func poll(t TB, what string, done func() bool, pause func(waited time.Duration) time.Duration) {
+	t.Helper()
+	began := time.Now()
+	for !done() {
+		waited := time.Since(began)
+		if waited > Patience {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(pause(waited))
+	}
+}
