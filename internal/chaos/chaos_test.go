@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	redistest.RunAtOnce(12)
 	status := m.Run()
-	removeReleasedWorker()
+	removeReleasedWorkers()
 	os.Exit(status)
 }
 
@@ -67,7 +67,11 @@ func TestChaos(t *testing.T) {
 				t.Skip("the first release has no quorum")
 			}
 			chosen := d.choose(t)
-			f := d.start(t, pace(), *released)
+			release := ""
+			if *released {
+				release = firstRelease
+			}
+			f := d.start(t, pace(), release)
 			awaitMembers := func() {}
 			if d.Quorum {
 				awaitMembers = d.join(t, 3).pursue(fastMutex).awaitProgress
@@ -137,11 +141,12 @@ func (d deployment) fault(name string) fault {
 	return d.faults[slices.IndexFunc(d.faults, func(f fault) bool { return f.name == name })]
 }
 
-// start returns the deployment's workers, once they are at work.
-func (d deployment) start(t *testing.T, pause time.Duration, released bool) *fleet {
+// start returns the deployment's workers, once they are at work. Those whose
+// role names no release are built with the one given.
+func (d deployment) start(t *testing.T, pause time.Duration, release string) *fleet {
 	d.Seed, d.Pause = *seed, min(pause, cmp.Or(d.Pause, pause))
 	for i := range d.roles {
-		d.roles[i].Released = d.roles[i].Released || released
+		d.roles[i].Release = cmp.Or(d.roles[i].Release, release)
 	}
 	f := newFleet(t, d.config, d.roles)
 	f.tell("work")

@@ -33,7 +33,8 @@ func forgetfulCluster(t *testing.T) deployment {
 }
 
 func deployCluster(t *testing.T, network *redistest.Network, replicas int) (*clusterSet, deployment) {
-	c := &clusterSet{network.StartCluster(replicas, *downAfter), t, replicas}
+	servers := redistest.Deploy(t, redistest.Plan{Cluster: true, Replicas: replicas, DownAfter: *downAfter, Network: network})
+	c := &clusterSet{servers.Cluster, t, replicas}
 	logOnFailure(t, c.Nodes, "cluster", "nodes")
 	c.awaitWhole(0)
 
@@ -51,7 +52,7 @@ func (c *clusterSet) shardOf(key string) shard { return shardOf(c.MasterOf(key),
 
 func (c *clusterSet) shards() (shards []shard) {
 	for _, node := range c.Nodes {
-		if isMaster(node) {
+		if node.IsMaster() {
 			shards = append(shards, shardOf(node, c.Nodes))
 		}
 	}
@@ -62,7 +63,7 @@ func (c *clusterSet) failOver(old shard, random *rand.Rand) {
 	heir := old.replicas[random.IntN(len(old.replicas))]
 	insist(c.t,
 		func() error { return heir.Admin.ClusterFailover(c.t.Context()).Err() },
-		func() bool { return isMaster(heir) && !isMaster(old.master) })
+		func() bool { return heir.IsMaster() && !old.master.IsMaster() })
 }
 
 // promoteEmpty replaces a dead master with a replica that has restarted since.

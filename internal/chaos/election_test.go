@@ -132,7 +132,7 @@ func TestElectionsAndDowngrades(t *testing.T) {
 				d.faults = append(d.faults, fault{leaderStalled, func(*fleet, *rand.Rand) { all[0].steady.stallLeader() }})
 			}
 			chosen := d.choose(t)
-			f, m := d.start(t, 2*pace(), false), d.join(t, 3)
+			f, m := d.start(t, 2*pace(), ""), d.join(t, 3)
 			for _, l := range aims {
 				all = append(all, m.pursue(l))
 			}
@@ -165,13 +165,16 @@ func (e *election) stallLeader() {
 	assert.False(e.t, e.candidates[old.Value].IsLeader())
 }
 
-func TestElectionSharesAMutexWithTheFirstRelease(t *testing.T) {
-	parallelUnlessShort(t)
+func TestElectionSharesAMutexWithEachRelease(t *testing.T) {
+	forEachRelease(t, electionSharesAMutex)
+}
+
+func electionSharesAMutex(t *testing.T, release string) {
 	d := deployment{
 		config: config{Addrs: []string{redistest.Start(t).Addr}, TTL: longTTL},
-		roles:  []role{{Released: true}, {Released: true}},
+		roles:  longLived(2),
 	}
-	f, m := d.start(t, 200*time.Millisecond, false), d.join(t, 2)
+	f, m := d.start(t, 200*time.Millisecond, release), d.join(t, 2)
 	var terms []*hold // guarded by the fleet's mutex
 	enough := func() bool {
 		return len(terms) >= 10 && f.lastEntry[fastMutex] > terms[9].to &&
@@ -193,7 +196,7 @@ func TestElectionSharesAMutexWithTheFirstRelease(t *testing.T) {
 			})
 		})
 	}
-	f.until("terms and the first release's holds alternate", enough)
+	f.until("terms and the release's holds alternate", enough)
 	f.stop()
 	f.locked(func() { f.history[fastMutex] = append(f.history[fastMutex], terms...) })
 	assert.Empty(t, f.violations())

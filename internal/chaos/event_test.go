@@ -78,6 +78,8 @@ type event struct {
 	Wrote version       `json:",omitzero"`
 	Began time.Duration `json:",omitzero"` // of a Load
 
+	Revision int `json:",omitzero"` // of the document
+
 	Lost        bool   `json:",omitzero"`
 	Unknown     bool   `json:",omitzero"`
 	Unavailable bool   `json:",omitzero"`

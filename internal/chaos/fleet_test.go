@@ -65,8 +65,9 @@ func newFleet(t *testing.T, c config, roles []role) *fleet {
 func (f *fleet) spawn(r role) *process {
 	f.Seed++
 	c, binary := f.config, os.Args[0]
-	if c.role = r; r.Released {
-		binary = releasedWorker(f.t)
+	c.role = r
+	if r.Release != "" {
+		binary = releasedWorker(f.t, r.Release)
 	}
 	settings, err := json.Marshal(c)
 	require.NoError(f.t, err)

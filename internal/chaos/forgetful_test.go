@@ -65,7 +65,7 @@ func lapseFault(name string, servers topology, network *redistest.Network, strik
 
 // underHolder strikes while the first worker holds a lock and is cut off, so
 // that it cannot be told. Then all the others ask for that lock.
-func (s *lapse) underHolder(strike func(contend func())) {
+func (s *lapse) underHolder(strike func(held lock, contend func())) {
 	f, holder, l := s.fleet, s.fleet.workers[0], lock{}
 	for l.Kind == "" || s.shardOf(l.key()).master != s.master {
 		l = lock{"mutex", fmt.Sprint("contested-", s.random.Uint32())}
@@ -79,19 +79,17 @@ func (s *lapse) underHolder(strike func(contend func())) {
 		holder.tell("stall")
 		defer holder.tell("heal")
 	}
-	strike(func() {
+	strike(l, func() {
 		for _, p := range f.workers[1:] {
 			p.tell("visit " + l.Pace)
 		}
 	})
-	f.until("the hold has ended, and another has begun", func() bool {
-		return f.history[l][0].to != forever && len(f.history[l]) > 1
-	})
+	f.until("another hold has begun", func() bool { return len(f.history[l]) > 1 })
 }
 
 // restartEmpty is over before anything can fail over, so the replicas lose their data too.
 func (s *lapse) restartEmpty() {
-	s.underHolder(func(contend func()) {
+	s.underHolder(func(_ lock, contend func()) {
 		s.master.Wipe()
 		s.master.Restart()
 		contend()
@@ -100,7 +98,7 @@ func (s *lapse) restartEmpty() {
 
 // promoteEmpty does what a Kubernetes operator does with a master's new pod.
 func (s *lapse) promoteEmpty() {
-	s.underHolder(func(contend func()) {
+	s.underHolder(func(_ lock, contend func()) {
 		s.master.Wipe()
 		if c, ok := s.topology.(*clusterSet); ok {
 			c.promoteEmpty(s.shard)
@@ -124,18 +122,27 @@ func (s *lapse) fillMemory() {
 	s.master.Do("config", "set", "maxmemory", used+room)
 	time.Sleep(settling) // a hosted server has had its policy from the start
 
-	s.underHolder(func(contend func()) {
+	const pause = 5 * time.Millisecond
+	entries := 0
+	addEntry := func() {
+		entries++
+		// It goes to the lock's slot, and is small on the way to the replicas. Redis may refuse it.
+		admin.Eval(ctx, "redis.call('setrange', KEYS[1], ARGV[1], 'x') return redis.call('expire', KEYS[1], 5)",
+			[]string{fmt.Sprintf("cache:{%s}:%d", slowMutex.name(), entries)}, entry)
+	}
+	s.underHolder(func(held lock, contend func()) {
 		s.master.Do("config", "resetstat")
-		for i := range 400 {
-			// It goes to the lock's slot, and is small on the way to the replicas. Redis may refuse it.
-			admin.Eval(ctx, "redis.call('setrange', KEYS[1], ARGV[1], 'x') return redis.call('expire', KEYS[1], 5)",
-				[]string{fmt.Sprintf("cache:{%s}:%d", slowMutex.name(), i)}, entry)
-			if time.Sleep(5 * time.Millisecond); i == 200 {
-				contend()
-			}
+		// The others ask only then, since their requests would make the lock look recently used.
+		redistest.EventuallyEvery(s.fleet.t, "Redis evicts, and the lock is gone or has no TTL", pause, func() bool {
+			addEntry()
+			return !s.master.Says("evicted_keys:0\r") && admin.PTTL(ctx, held.key()).Val() < 0
+		})
+		contend()
+		for range 200 {
+			addEntry()
+			time.Sleep(pause)
 		}
 	})
-	require.False(s.fleet.t, s.master.Says("evicted_keys:0\r"), "nothing was evicted")
 	s.master.Do("config", "set", "maxmemory", 0)
 }
 
@@ -160,11 +167,11 @@ func (s *lapse) stepForward() {
 	f := s.fleet
 	word := func() []string { return s.master.Admin.PubSubChannels(f.t.Context(), "guard:restarted:*").Val() }
 	f.tell("rest")
-	s.underHolder(func(contend func()) {
+	s.underHolder(func(_ lock, contend func()) {
 		old := word()
 		s.stepAll(time.Minute)
 		contend()
-		if !f.workers[0].Released {
+		if f.workers[0].Release != firstRelease { // which gives no word
 			await(f.t, "there is word of the jump", 0, func() bool {
 				return slices.ContainsFunc(word(), func(channel string) bool { return !slices.Contains(old, channel) })
 			})

@@ -46,7 +46,7 @@ func (s servers) each(do func(*redistest.Server)) func() {
 func (q *quorum) faults() (faults []fault) {
 	add := func(name string, strike func(*outage)) {
 		faults = append(faults, fault{name, func(f *fleet, random *rand.Rand) {
-			all := slices.Clone(q.servers)
+			all := slices.Clone(q.Masters)
 			random.Shuffle(len(all), func(a, b int) { all[a], all[b] = all[b], all[a] })
 			if q.awaitAge(f.TTL); *outlast {
 				q.awaitAge(defaultTTL)
@@ -100,12 +100,12 @@ func (o *outage) delay(roundTrip time.Duration) func() {
 // scatter leaves the workers in disagreement about which servers there are.
 func (o *outage) scatter() {
 	for i, p := range o.fleet.workers {
-		o.network.Separate(o.servers[i%len(o.servers)].Host(), p.Host)
+		o.network.Separate(o.Masters[i%len(o.Masters)].Host(), p.Host)
 	}
 }
 
 func (o *outage) cutConnections() {
-	for _, server := range o.servers {
+	for _, server := range o.Masters {
 		server.Do("client", "kill", "type", "normal")
 		server.Do("client", "kill", "type", "pubsub")
 	}

@@ -30,9 +30,9 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 			return f
 		},
 		"failover": func(t *testing.T, c config) *fleet {
-			master := redistest.Start(t)
-			replica := redistest.StartReplica(t, master)
-			c.Addrs, c.Sentinel, c.TTL = []string{redistest.StartSentinel(t, master).Addr}, true, time.Minute
+			d := redistest.Deploy(t, redistest.Plan{Replicas: 1, Sentinels: 1})
+			master, replica := d.Masters[0], d.Replicas[0]
+			c.Addrs, c.Sentinel, c.TTL = d.Addrs(), true, time.Minute
 			f := newFleet(t, c, longLived(2))
 			cutReplication(master, replica)
 			f.workers[0].tell("hold")
@@ -40,7 +40,7 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 				entered(f, f.workers[0])
 			} else {
 				redistest.Eventually(t, "the master has granted it", func() bool { return master.Do("exists", contested.key()).Val() == int64(1) })
-				time.Sleep(time.Second)
+				time.Sleep(time.Second) // in which the worker must not enter
 			}
 			f.workers[0].tell("stall")
 			master.Kill()
@@ -48,19 +48,19 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 		},
 		"quorum": func(t *testing.T, c config) *fleet {
 			q := startQuorum(t, 3)
-			c.Addrs, c.Quorum = q.addrs(), true
+			c.Addrs, c.Quorum = q.Addrs(), true
 			if !c.NoGrace {
 				q.awaitAge(c.TTL) // or they would count as a new deployment
 			}
 			holder, rival := role{Host: q.network.NewHost()}, role{Host: q.network.NewHost()}
 			f := newFleet(t, c, []role{holder})
-			q.network.Separate(holder.Host, q.servers[2].Host())
+			q.network.Separate(holder.Host, q.Masters[2].Host())
 			f.workers[0].tell("hold")
 			entered(f, f.workers[0])
 			q.network.Partition(holder.Host)
-			q.servers[0].Restart()
+			q.Masters[0].Restart()
 			// The rival never knew the earlier run, and cannot ask the one server that remembers.
-			q.network.Separate(rival.Host, q.servers[1].Host())
+			q.network.Separate(rival.Host, q.Masters[1].Host())
 			f.workers = append(f.workers, f.spawn(rival))
 			return f
 		},
@@ -85,7 +85,7 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 
 func TestCheckerObjectsToTheFirstReleaseOnAForgetfulServer(t *testing.T) {
 	parallelUnlessShort(t)
-	releasedWorker(t)
+	releasedWorker(t, firstRelease)
 	for name, want := range map[string]string{
 		restartedEmpty: twoHolders, emptyPromoted: twoHolders, memoryFilled: twoHolders, clockForward: twoHolders, clockBack: tokenFell,
 	} {
@@ -94,9 +94,9 @@ func TestCheckerObjectsToTheFirstReleaseOnAForgetfulServer(t *testing.T) {
 			if !d.has(name) {
 				t.Skip("skipped without libfaketime")
 			}
-			d.TTL = longTTL                     // for the holder to outlast a slow restart
+			d.TTL = defaultTTL                  // for the holder to outlast the fault, however slow the machine makes that
 			d.roles = []role{{}, {Fresh: true}} // a long-lived one would sit out a restart on its grant, and keep the new one out
-			f := d.start(t, busy, true)
+			f := d.start(t, busy, firstRelease)
 			d.fault(name).strike(f, rand.New(rand.NewPCG(*seed, 0)))
 			assert.Contains(t, fmt.Sprint(f.violations()), want)
 		})

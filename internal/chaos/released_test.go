@@ -3,80 +3,36 @@
 package chaos
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard/internal/redistest"
 )
 
-// firstRelease writes format 1, and believes a master once one replica has acknowledged.
-const firstRelease = "2b16a3f"
-
-// workerSource must keep to what the first release has, of guard and of redistest.
-var workerSource = []string{"event_test.go", "work_test.go", "worker_test.go"}
-
-var (
-	errNoHistory = errors.New("git does not have the first release")
-	releasedDir  string
-)
-
-// releasedWorker returns the binary of today's worker with the first release's library.
-func releasedWorker(t *testing.T) string {
-	binary, err := buildReleasedWorker()
-	if errors.Is(err, errNoHistory) && os.Getenv("GUARD_REQUIRE_REDIS") == "" {
-		t.Skip(err)
+// forEachRelease runs a test with each release, in parallel.
+func forEachRelease(t *testing.T, test func(t *testing.T, release string)) {
+	parallelUnlessShort(t)
+	for release := range builds {
+		t.Run(release, func(t *testing.T) {
+			t.Parallel()
+			releasedWorker(t, release)
+			test(t, release)
+		})
 	}
-	require.NoError(t, err)
-	return binary
-}
-
-var buildReleasedWorker = sync.OnceValues(func() (binary string, err error) {
-	if releasedDir, err = os.MkdirTemp("", "guard-released"); err != nil {
-		return "", err
-	}
-	archive, pkg := filepath.Join(releasedDir, "source.tar"), filepath.Join(releasedDir, "internal", "worker")
-	if err := run("../..", "git", "archive", "-o", archive, firstRelease); err != nil {
-		return "", fmt.Errorf("%w: %w", errNoHistory, err)
-	}
-	binary = filepath.Join(releasedDir, "worker")
-	return binary, errors.Join(
-		run(releasedDir, "tar", "-xf", archive),
-		os.Mkdir(pkg, 0o700),
-		run(".", "cp", append(workerSource, pkg)...),
-		// Optimizing would more than double the time, and a new directory is never in the cache.
-		run(pkg, "go", "test", "-c", "-vet=off", "-gcflags=github.com/guard/guard/...=-N -l", "-o", binary),
-	)
-})
-
-func removeReleasedWorker() { _ = os.RemoveAll(releasedDir) } // does nothing if there was none
-
-func run(dir, name string, args ...string) error {
-	cmd := exec.Command(name, args...)
-	cmd.Dir = dir
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%v: %w: %s", cmd, err, output)
-	}
-	return nil
 }
 
 // In a planned failover, the replica that is not promoted goes on acknowledging
 // for the old master.
 func TestCheckerObjectsToOneAcknowledgement(t *testing.T) {
 	parallelUnlessShort(t)
-	releasedWorker(t)
+	releasedWorker(t, firstRelease)
 	d, random := sentinel(t, 2), rand.New(rand.NewPCG(*seed, 0))
-	f := d.start(t, 50*time.Millisecond, true)
+	f := d.start(t, 50*time.Millisecond, firstRelease)
 	var found []string
 	for range 5 { // the window is about a second, which a busy machine can miss
 		d.fault(plannedFailover).strike(f, random)
@@ -92,23 +48,120 @@ func TestCheckerObjectsToOneAcknowledgement(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(found), storeLost)
 }
 
-func TestFirstReleaseSharesLocksWithThisOne(t *testing.T) {
+func TestEachReleaseSharesLocksWithThisOne(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release string) {
+		d := deployment{
+			config: config{Addrs: []string{redistest.Start(t).Addr}, TTL: longTTL, KeepsData: true},
+			roles:  []role{{Release: release}, {}, {Release: release, Fresh: true}, {Fresh: true}},
+		}
+		f := d.start(t, busy, "")
+		f.awaitTurns()
+		assert.Empty(t, f.violations())
+	})
+}
+
+// On these deployments, Clients share more than locks: what they know of replicas and servers.
+func TestSecondReleaseSharesLocksWithThisOneThroughAFault(t *testing.T) {
 	parallelUnlessShort(t)
-	d := deployment{
-		config: config{Addrs: []string{redistest.Start(t).Addr}, TTL: longTTL, KeepsData: true},
-		roles:  []role{{Released: true}, {}, {Released: true, Fresh: true}, {Fresh: true}},
+	for name, fault := range map[string]string{"sentinel-2": plannedFailover, "quorum-3": minorityRestarted} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			releasedWorker(t, secondRelease)
+			d := deployments[name].deploy(t)
+			d.roles[0].Release, d.roles[3].Release = secondRelease, secondRelease
+			f := d.start(t, pace(), "")
+			d.fault(fault).strike(f, rand.New(rand.NewPCG(*seed, 0)))
+			f.awaitProgress()
+			f.awaitTurns()
+			assert.Empty(t, f.violations())
+		})
 	}
-	f := d.start(t, 100*time.Millisecond, false)
+}
+
+// awaitTurns waits until each lock has gone back and forth between the releases.
+func (f *fleet) awaitTurns() {
+	f.t.Helper()
 	for _, l := range f.locks() {
 		f.until("the releases hand "+l.name()+" back and forth", func() bool {
 			holds, changes := f.history[l], 0
 			for i := 1; i < len(holds); i++ {
-				if holds[i].process.Released != holds[i-1].process.Released {
+				if holds[i].process.Release != holds[i-1].process.Release {
 					changes++
 				}
 			}
 			return changes >= 4
 		})
 	}
-	assert.Empty(t, f.violations())
+}
+
+// bothWays runs a test with a release's worker first and today's second, and then the other way round.
+func bothWays(t *testing.T, release string, test func(t *testing.T, first, second role)) {
+	t.Run("then today's", func(t *testing.T) { test(t, role{Release: release}, role{}) })
+	t.Run("after today's", func(t *testing.T) { test(t, role{}, role{Release: release}) })
+}
+
+func TestHolderOfEitherReleaseKeepsTheOtherOut(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release string) {
+		bothWays(t, release, func(t *testing.T, holder, rival role) {
+			server, kept := redistest.Start(t), lock{"mutex", "kept"}
+			f := newFleet(t, config{Addrs: []string{server.Addr}, TTL: defaultTTL}, []role{holder, rival})
+			f.workers[0].tell("keep " + kept.Pace)
+			f.awaitEntries(0, kept)
+			f.workers[1].tell("visit " + kept.Pace)
+			redistest.Eventually(t, "the rival has a ticket too", func() bool {
+				tickets, _ := server.Admin.HScan(t.Context(), kept.key(), 0, "~t:*", 100).Val()
+				return len(tickets) == 2*2 // a field and a value each
+			})
+
+			letGo := now()
+			f.workers[0].tell("let-go")
+			assert.Greater(t, f.awaitEntry(f.workers[1], kept), letGo)
+			assert.Empty(t, f.violations())
+		})
+	})
+}
+
+func TestValueStoredByEitherReleaseOpensWholeInTheOther(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release string) {
+		bothWays(t, release, func(t *testing.T, first, second role) {
+			f := newFleet(t, config{Addrs: []string{redistest.Start(t).Addr}, TTL: defaultTTL}, []role{first, second})
+			for n := range 4 {
+				f.workers[n%2].tell("revise")
+				f.until("the document is revised", func() bool { return len(f.answers) > n })
+				f.locked(func() { assert.Equal(t, n, f.answers[n].Revision) })
+			}
+		})
+	})
+}
+
+// The newcomer never knew the server's earlier life, and would take it for a new
+// one and enter within a second, but for the witness's notice.
+func TestRestartNoticeOfEitherReleaseIsHeededByTheOther(t *testing.T) {
+	parallelUnlessShort(t)
+	releasedWorker(t, secondRelease)
+	bothWays(t, secondRelease, func(t *testing.T, witness, newcomer role) {
+		server, held, free := redistest.Start(t), lock{"mutex", "held"}, lock{"mutex", "free"}
+		newcomer.Fresh = true
+		f := newFleet(t, config{Addrs: []string{server.Addr}, TTL: longTTL}, []role{witness, newcomer})
+		f.workers[0].tell("hold " + held.Pace)
+		f.awaitEntries(0, held)
+
+		restarted := now()
+		server.Restart()
+		redistest.Eventually(t, "the witness gives notice", func() bool {
+			return len(server.Admin.PubSubChannels(t.Context(), "guard:restarted:*").Val()) > 0
+		})
+		f.workers[1].tell("visit " + free.Pace)
+		assert.GreaterOrEqual(t, f.awaitEntry(f.workers[1], free)-restarted, longTTL)
+	})
+}
+
+// awaitEntry returns when p last entered l, once it has.
+func (f *fleet) awaitEntry(p *process, l lock) (at time.Duration) {
+	f.t.Helper()
+	f.until("the worker enters "+l.name(), func() bool {
+		at = p.entered[l]
+		return at > 0
+	})
+	return at
 }

@@ -34,26 +34,17 @@ func forgetfulSentinel(t *testing.T) deployment {
 
 func (s *sentinelSet) deploy(replicas int) deployment {
 	t := s.t
-	for range 1 + replicas {
-		s.nodes = append(s.nodes, s.network.Start(fmt.Sprintf("min-replicas-to-write %d\n", replicas-1)))
-	}
-	master := s.nodes[0]
-	for _, replica := range s.nodes[1:] {
-		replica.Do("replicaof", master.Host(), master.Port())
-	}
-	await(t, "the replicas keep up", 0, func() bool { return shardOf(master, s.nodes).whole(t, replicas) })
-	for range 3 {
-		s.sentinels = append(s.sentinels, s.network.StartSentinel(master, *downAfter))
-	}
+	servers := redistest.Deploy(t, redistest.Plan{
+		Replicas: replicas, Sentinels: 3, DownAfter: *downAfter, Network: s.network,
+		Config: fmt.Sprintf("min-replicas-to-write %d\n", replicas-1),
+	})
+	s.nodes, s.sentinels = servers.Nodes(), servers.Sentinels
 	logOnFailure(t, s.nodes, "role")
 	logOnFailure(t, s.sentinels, "info", "sentinel")
 	s.awaitWhole(0)
 
 	d := replicated(s.network, s, s.sentinels)
-	d.Sentinel = true
-	for _, sentinel := range s.sentinels {
-		d.Addrs = append(d.Addrs, sentinel.Addr)
-	}
+	d.Addrs, d.Sentinel = servers.Addrs(), true
 	d.faults = append(d.faults, fault{sentinelsReplaced, s.replaceSentinels})
 	d.short = map[int][]string{
 		1: {plannedFailover, masterCutOffAndReset, replicaFrozen},

@@ -35,13 +35,11 @@ func (s shard) whole(t *testing.T, n int) bool {
 
 // promoted returns the replica that has become a master, if there is one.
 func (s shard) promoted() *redistest.Server {
-	if i := slices.IndexFunc(s.replicas, isMaster); i >= 0 {
+	if i := slices.IndexFunc(s.replicas, (*redistest.Server).IsMaster); i >= 0 {
 		return s.replicas[i]
 	}
 	return nil
 }
-
-func isMaster(node *redistest.Server) bool { return node.Says("role:master") }
 
 // logOnFailure helps to tell stuck servers from a stuck library.
 func logOnFailure(t *testing.T, servers []*redistest.Server, command ...any) {
@@ -62,8 +60,7 @@ const settling = 3 * time.Second
 func await(t *testing.T, what string, d time.Duration, done func() bool) {
 	t.Helper()
 	var since time.Time
-	redistest.Eventually(t, what, func() bool {
-		time.Sleep(200 * time.Millisecond)
+	redistest.EventuallyEvery(t, what, 200*time.Millisecond, func() bool {
 		if !done() {
 			since = time.Time{}
 			return false

@@ -29,7 +29,7 @@ const workerEnv = "GUARD_CHAOS_WORKER"
 
 const defaultTTL = 30 * time.Second
 
-// newQuorumClient is set outside the worker's source, since the first release has none.
+// newQuorumClient is set in a file of its own, since the first release has none.
 var newQuorumClient func([]redis.UniversalClient, ...guard.ClientOption) *guard.Client
 
 // config is what a worker process is started with.
@@ -47,9 +47,9 @@ type config struct {
 
 // role is what sets one worker of a fleet apart.
 type role struct {
-	Host     string // its address on a redistest.Network, if it is on one
-	Fresh    bool   // it makes new clients for each call, as the CLI does
-	Released bool   // it is built from the first release
+	Host    string // its address on a redistest.Network, if it is on one
+	Fresh   bool   // it makes new clients for each call, as the CLI does
+	Release string // the commit of the library that it is built with, or empty for today's
 }
 
 // worker is a process that takes locks and reports each step on its stdout.
@@ -99,6 +99,8 @@ func (w *worker) obey(command string) {
 		go w.use(lock{"mutex", argument}, 1, lasting(time.Millisecond))
 	case "try":
 		go w.try(argument)
+	case "revise":
+		go w.revise()
 	case "rest":
 		w.resting.Lock()
 	case "resume":
