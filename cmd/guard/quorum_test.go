@@ -18,7 +18,7 @@ import (
 // newQuorumShell has three servers, whose URLs are $A, $B and $C. They are too
 // young to outvote a missing one, hence no grace.
 func newQuorumShell(t *testing.T) (*shell, []*redistest.Server) {
-	t.Parallel()
+	redistest.Parallel(t)
 	servers := redistest.Deploy(t, redistest.Plan{Quorum: 3}).Masters
 	s := shellOn(t, servers[0])
 	var urls []string

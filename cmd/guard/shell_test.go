@@ -35,7 +35,7 @@ type shell struct {
 }
 
 func newShell(t *testing.T) *shell {
-	t.Parallel()
+	redistest.Parallel(t)
 	return shellOn(t, redistest.Start(t))
 }
 

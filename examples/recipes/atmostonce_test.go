@@ -26,7 +26,7 @@ func (f onEnter) Observe(ctx context.Context, event guard.Event) context.Context
 
 func TestSendOnceThroughFaults(t *testing.T) {
 	faults := map[string]func(*testing.T, *guard.Client){
-		"lost":    func(t *testing.T, c *guard.Client) { guardtest.Lose(t, c, "send:key"); time.Sleep(time.Second) },
+		"lost":    func(t *testing.T, c *guard.Client) { guardtest.Lose(t, c, "send:key"); synctest.Wait() },
 		"unknown": func(t *testing.T, c *guard.Client) { time.AfterFunc(45*time.Second, guardtest.Disconnect(t, c)) },
 	}
 	for name, fault := range faults {

@@ -132,7 +132,7 @@ func TestTheFleetFollowsTheProviderLimit(t *testing.T) {
 		})
 		for _, limit := range []int{1, 6, 2} {
 			require.Equal(t, http.StatusOK, a.send("PUT /config", fmt.Sprintf(`{"provider_limit": %d}`, limit)).Code)
-			time.Sleep(time.Second)
+			synctest.Wait()
 			var requests sync.WaitGroup
 			for i := range 8 {
 				requests.Go(func() { assert.Contains(t, []*replica{a, b}[i%2].call("POST /accounts/7/deposits", euro), "200 ") })
@@ -145,7 +145,7 @@ func TestTheFleetFollowsTheProviderLimit(t *testing.T) {
 		}
 
 		a.send("PUT /config", `{"provider_limit": 0}`)
-		time.Sleep(time.Second)
+		synctest.Wait()
 		assert.Equal(t, `503 {"error":"busy; nothing was changed"}`, b.call("POST /accounts/7/deposits", euro))
 	})
 }
@@ -158,7 +158,7 @@ func TestABadStoredConfigIsIgnored(t *testing.T) {
 				*stored = map[string]any{"provider_limit": limit}
 				return nil
 			}))
-			time.Sleep(time.Second)
+			synctest.Wait()
 			assert.Equal(t, http.StatusOK, a.send("POST /accounts/7/deposits", euro).Code)
 		}
 		late := startReplica(t, a.client, "c", fetchRates)
@@ -195,7 +195,7 @@ func TestALostLockChangesNothing(t *testing.T) {
 			a, b := startFleet(t, fetchRates)
 			b.during(name, func() {
 				guardtest.Lose(t, b.client, name)
-				time.Sleep(time.Second) // a store that is sent before the news arrives may be ErrUnknown
+				synctest.Wait() // a store that is sent before the news arrives may be ErrUnknown
 			})
 			assert.Equal(t, `503 {"error":"unavailable; nothing was changed"}`, b.call("POST /accounts/7/deposits", euro))
 			assert.Equal(t, `200 {"balance":0}`, a.call("GET /accounts/7", ""))

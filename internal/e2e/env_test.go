@@ -122,7 +122,7 @@ func simulatedOn(t *testing.T, start, test func(*env)) {
 // t.Parallel too, or every later test waits until this one has ended.
 func onRedis(t *testing.T) *env {
 	t.Helper()
-	t.Parallel()
+	redistest.Parallel(t)
 	return aloneOnRedis(t)
 }
 
@@ -137,7 +137,7 @@ func aloneOnRedis(t *testing.T) *env {
 // lock named job, and connect returns a process on the whole deployment.
 func deployed(t *testing.T, plan redistest.Plan) (e *env, d *redistest.Deployment, connect func(...guard.ClientOption) *process) {
 	t.Helper()
-	t.Parallel()
+	redistest.Parallel(t)
 	d = redistest.Deploy(t, plan)
 	master := d.Masters[0]
 	if d.Cluster != nil {

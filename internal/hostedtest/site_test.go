@@ -36,7 +36,7 @@ type site struct {
 }
 
 func parallel(t *testing.T) *site {
-	t.Parallel()
+	redistest.Parallel(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*redistest.Patience)
 	t.Cleanup(cancel)
 	return &site{T: t, ctx: ctx}

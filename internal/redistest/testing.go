@@ -2,7 +2,9 @@ package redistest
 
 import (
 	"flag"
+	"runtime"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 )
@@ -28,6 +30,23 @@ func RunManyAtOnce() { RunAtOnce(40) }
 func RunAtOnce(n int) {
 	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
 		panic(err)
+	}
+}
+
+// starting is held by the test whose turn it is to start.
+var starting sync.Mutex
+
+// Parallel is t.Parallel for a test that needs CPU to start its servers and
+// clients, and then mostly waits. Such tests start one after another, since
+// dozens at once would keep those under way from renewing their leases.
+func Parallel(t *testing.T) {
+	t.Parallel()
+	starting.Lock()
+	defer starting.Unlock()
+	// Each step overruns on a busy machine, so tests start more slowly there.
+	for range 40 {
+		time.Sleep(time.Millisecond)
+		runtime.Gosched()
 	}
 }
 
