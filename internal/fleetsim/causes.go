@@ -1,0 +1,75 @@
+package fleetsim
+
+import (
+	"time"
+
+	"github.com/guard/guard/internal/simredis"
+)
+
+// cause is a time in which a fault may pause locks. A fault that declares none must cost nothing.
+type cause struct {
+	span
+	server     *simredis.Server // nil if it concerns them all
+	costsHolds bool             // at once, and not only by a long pause
+}
+
+// What the documentation allows beyond a fault itself.
+const (
+	reconnecting = 7 * time.Second  // TCP's pause before it resends, and a timeout or two
+	lastReplica  = 17 * time.Second // for which locks wait when it has gone
+	otherReplica = 7 * time.Second
+	settling     = 30 * time.Second // of Sentinels, a cluster or DNS, after a master has failed
+)
+
+// mayPause declares a cause from now on.
+func (s *sim) mayPause(server *simredis.Server, d time.Duration) {
+	s.causes = append(s.causes, cause{span{s.Now(), s.Now() + d}, server, false})
+}
+
+// mayCostHolds is mayPause for a fault that can end a hold at once. Others then wait for up to a TTL.
+func (s *sim) mayCostHolds(server *simredis.Server, d time.Duration) {
+	s.causes = append(s.causes, cause{span{s.Now(), s.Now() + d + s.ttl + 3*time.Second}, server, true})
+}
+
+// allCauses adds the failovers, which the servers decide on for themselves.
+func (s *sim) allCauses() []cause {
+	all := append([]cause{{span: span{0, time.Second}}}, s.causes...)
+	for _, f := range s.Facts {
+		if f.Kind == simredis.Promotion && !f.Lossless {
+			all = append(all, cause{span{f.At, f.Until + settling + s.ttl}, nil, true})
+		}
+	}
+	return all
+}
+
+// excused returns for how much of a span there was cause for a pause, and whether there was any for a loss.
+func (s *sim) excused(during span) (paused time.Duration, costsHolds bool) {
+	const step = 50 * time.Millisecond
+	causes := s.allCauses()
+	for at := during.from; at < during.until+step; at += step {
+		troubled, harsh := map[*simredis.Server]bool{}, false
+		for _, c := range causes {
+			if c.overlaps(span{at, at + step}) {
+				troubled[c.server], harsh = true, harsh || c.costsHolds
+			}
+		}
+		if len(troubled) > s.spareServers(at) || troubled[nil] {
+			paused, costsHolds = paused+step, costsHolds || harsh
+		}
+	}
+	return paused, costsHolds
+}
+
+// spareServers is how many may be in trouble at no cost. The servers of a new quorum count only while all answer.
+func (s *sim) spareServers(at time.Duration) int {
+	if s.kind != quorum || s.young && at < s.ttl+3*time.Second {
+		return 0
+	}
+	return (len(s.shards) - 1) / 2
+}
+
+// hadCause reports whether locks could be paused during a span, or just before.
+func (s *sim) hadCause(during span) bool {
+	paused, _ := s.excused(span{during.from - time.Second, during.until})
+	return paused > 0
+}

@@ -1,0 +1,74 @@
+package fleetsim
+
+import (
+	"flag"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	seeds          = flag.Uint64("seeds", 500, "how many seeds to run")
+	first          = flag.Uint64("first", 1, "the first seed")
+	workers        = flag.Uint64("workers", 1, "how many processes share the seeds")
+	onlyDeployment = flag.String("deployment", "", "the only kind of deployment: "+strings.Join(Deployments, ", "))
+	onlyFaults     = flag.String("faults", "", "the only faults, with commas between: "+strings.Join(FaultNames(), ", "))
+	replay         = flag.Uint64("replay", 0, "run this one seed, and print its history")
+	wire           = flag.Bool("wire", false, "with -replay, also print each command and the Clients' logs")
+	strict         = flag.Bool("strict", false, "fail on known failures too")
+	each           = flag.Bool("each", false, "print a line for each failure")
+	profile        = flag.String("profile", "", "write a worker's CPU profile to this file")
+)
+
+func chosenOptions(t *testing.T) Options {
+	options := Options{Deployment: *onlyDeployment, History: *replay != 0, Wire: *wire}
+	require.Contains(t, append([]string{""}, Deployments...), options.Deployment)
+	if *onlyFaults != "" {
+		options.Faults = strings.Split(*onlyFaults, ",")
+		require.Subset(t, FaultNames(), options.Faults)
+	}
+	return options
+}
+
+func TestSeeds(t *testing.T) {
+	if testing.Short() {
+		t.Skip("its first build compiles the standard library again")
+	}
+	options, worker := chosenOptions(t), []string{buildWorker(t)}
+	if *profile != "" {
+		worker = append(worker, "-test.cpuprofile="+*profile)
+	}
+	all := job{options, *first, *seeds}
+	if *replay != 0 {
+		all = job{options, *replay, 1}
+	}
+
+	began, total := time.Now(), newSummary()
+	var running sync.WaitGroup
+	for i := range *workers {
+		from, to := all.Count*i / *workers, all.Count*(i+1) / *workers
+		running.Go(func() { job{options, all.First + from, to - from}.run(t, worker, total.add) })
+	}
+	running.Wait()
+
+	t.Logf("%d seeds and %d holds in %v\n%s", total.seeds, total.holds, time.Since(began).Round(time.Millisecond), total)
+	assert.Zero(t, total.failures, "to see a seed's history, add -replay and its number to the same flags")
+}
+
+func TestSeedsReplayExactly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("its first build compiles the standard library again")
+	}
+	const count = 20
+	options, worker := Options{History: true}, []string{buildWorker(t)}
+	job{options, *first, count}.run(t, worker, func(inBatch Result) {
+		job{options, inBatch.Seed, 1}.run(t, worker, func(alone Result) {
+			assert.NotEmpty(t, alone.History)
+			assert.Equal(t, inBatch.History, alone.History, "seed %d", alone.Seed)
+		})
+	})
+}
