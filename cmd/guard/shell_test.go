@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("BE_GUARD") != "" {
 		main()
 	}
-	redistest.RunManyAtOnce()
+	redistest.RunAtOnce(12) // each starts many processes
 	os.Exit(m.Run())
 }
 
