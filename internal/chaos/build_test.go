@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -67,7 +68,7 @@ func (b *build) compile(release string) (err error) {
 	return errors.Join(
 		run(b.dir, "tar", "-xf", archive),
 		os.Mkdir(pkg, 0o700),
-		run(".", slices.Concat([]string{"cp"}, b.source, []string{pkg})...),
+		run(".", "cp", append(slices.Clone(b.source), pkg)...),
 		// Optimizing would more than double the time, and a new directory is never in the cache.
 		run(pkg, "go", "test", "-c", "-vet=off", "-gcflags=github.com/guard/guard/...=-N -l", "-o", b.binary()),
 	)
@@ -79,9 +80,8 @@ func removeReleasedWorkers() {
 	}
 }
 
-// run starts the command politely, since other tests are under way.
-func run(dir string, command ...string) error {
-	cmd := politely(command...)
+func run(dir, name string, args ...string) error {
+	cmd := exec.Command(name, args...)
 	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%v: %w: %s", cmd, err, output)

@@ -41,9 +41,14 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
-func parallelUnlessShort(t *testing.T) {
+// parallelUnlessShort first builds the workers of the releases that the test
+// needs. No test in real time has started by then, so the compiler starves none.
+func parallelUnlessShort(t *testing.T, releases ...string) {
 	if testing.Short() {
 		t.Skip("skipped with -short")
+	}
+	for _, release := range releases {
+		releasedWorker(t, release)
 	}
 	t.Parallel()
 }

@@ -84,8 +84,7 @@ func TestProtectionIsWhatPreventsTwoHolders(t *testing.T) {
 }
 
 func TestCheckerObjectsToTheFirstReleaseOnAForgetfulServer(t *testing.T) {
-	parallelUnlessShort(t)
-	releasedWorker(t, firstRelease)
+	parallelUnlessShort(t, firstRelease)
 	for name, want := range map[string]string{
 		restartedEmpty: twoHolders, emptyPromoted: twoHolders, memoryFilled: twoHolders, clockForward: twoHolders, clockBack: tokenFell,
 	} {

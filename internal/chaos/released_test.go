@@ -16,11 +16,10 @@ import (
 
 // forEachRelease runs a test with each release, in parallel.
 func forEachRelease(t *testing.T, test func(t *testing.T, release string)) {
-	parallelUnlessShort(t)
+	parallelUnlessShort(t, firstRelease, secondRelease)
 	for release := range builds {
 		t.Run(release, func(t *testing.T) {
 			t.Parallel()
-			releasedWorker(t, release)
 			test(t, release)
 		})
 	}
@@ -29,8 +28,7 @@ func forEachRelease(t *testing.T, test func(t *testing.T, release string)) {
 // In a planned failover, the replica that is not promoted goes on acknowledging
 // for the old master.
 func TestCheckerObjectsToOneAcknowledgement(t *testing.T) {
-	parallelUnlessShort(t)
-	releasedWorker(t, firstRelease)
+	parallelUnlessShort(t, firstRelease)
 	d, random := sentinel(t, 2), rand.New(rand.NewPCG(*seed, 0))
 	f := d.start(t, 50*time.Millisecond, firstRelease)
 	var found []string
@@ -62,11 +60,10 @@ func TestEachReleaseSharesLocksWithThisOne(t *testing.T) {
 
 // On these deployments, Clients share more than locks: what they know of replicas and servers.
 func TestSecondReleaseSharesLocksWithThisOneThroughAFault(t *testing.T) {
-	parallelUnlessShort(t)
+	parallelUnlessShort(t, secondRelease)
 	for name, fault := range map[string]string{"sentinel-2": plannedFailover, "quorum-3": minorityRestarted} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			releasedWorker(t, secondRelease)
 			d := deployments[name].deploy(t)
 			d.roles[0].Release, d.roles[3].Release = secondRelease, secondRelease
 			f := d.start(t, pace(), "")
@@ -137,8 +134,7 @@ func TestValueStoredByEitherReleaseOpensWholeInTheOther(t *testing.T) {
 // The newcomer never knew the server's earlier life, and would take it for a new
 // one and enter within a second, but for the witness's notice.
 func TestRestartNoticeOfEitherReleaseIsHeededByTheOther(t *testing.T) {
-	parallelUnlessShort(t)
-	releasedWorker(t, secondRelease)
+	parallelUnlessShort(t, secondRelease)
 	bothWays(t, secondRelease, func(t *testing.T, witness, newcomer role) {
 		server, held, free := redistest.Start(t), lock{"mutex", "held"}, lock{"mutex", "free"}
 		newcomer.Fresh = true
