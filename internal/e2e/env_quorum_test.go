@@ -35,13 +35,15 @@ func eachQuorum(t *testing.T, test func(*quorum)) {
 	t.Helper()
 	t.Run("miniredis", func(t *testing.T) { simulatedQuorum(t, 3, test) })
 	t.Parallel()
-	t.Run("redis", func(t *testing.T) {
-		q := realQuorum(t)
-		for _, m := range q.members {
-			q.until("the server is older than a short TTL", func() bool { return m.uptime() > ttl+time.Second })
-		}
-		test(q)
-	})
+	t.Run("redis", func(t *testing.T) { test(agedRealQuorum(t)) })
+}
+
+func agedRealQuorum(t *testing.T) *quorum {
+	q := realQuorum(t)
+	for _, m := range q.members {
+		q.until("the server is older than a short TTL", func() bool { return m.uptime() > ttl+time.Second })
+	}
+	return q
 }
 
 func simulatedQuorum(t *testing.T, n int, test func(*quorum)) {
@@ -127,6 +129,11 @@ func (q *quorum) peer(opts ...guard.ClientOption) *peer {
 	return p
 }
 
+// addr returns the address at which the peer reaches a server.
+func (p *peer) addr(q *quorum, m *member) string {
+	return p.rdbs[slices.Index(q.members, m)].(*redis.Client).Options().Addr
+}
+
 // warmPeer returns a peer that knows every server.
 func (q *quorum) warmPeer(opts ...guard.ClientOption) *peer {
 	p := q.peer(opts...)
@@ -139,9 +146,9 @@ func (q *quorum) warmPeer(opts ...guard.ClientOption) *peer {
 func (q *quorum) untilMissing(p *peer, missing ...*member) {
 	q.Helper()
 	var want []string
-	for i, m := range q.members {
+	for _, m := range q.members {
 		if slices.Contains(missing, m) {
-			want = append(want, p.rdbs[i].(*redis.Client).Options().Addr)
+			want = append(want, p.addr(q, m))
 		}
 	}
 	q.until(fmt.Sprint("the missing servers are ", want), func() bool {

@@ -259,9 +259,12 @@ func TestWhatAQuorumCannotDoIsInvalid(t *testing.T) {
 			return guard.New(c, name, 0).WithLock(q.ctx, q.mustNotRun)
 		}
 		again, _ := q.members[0].connect(nil)
-		nameless := miniredis.NewMiniRedis()
-		q.Cleanup(nameless.Close)
-		noInfo, _ := (&env{T: q.T, mini: nameless, dial: nameless.Dial}).connect(nil)
+		noInfo := func() redis.UniversalClient {
+			nameless := miniredis.NewMiniRedis()
+			q.Cleanup(nameless.Close)
+			rdb, _ := (&env{T: q.T, mini: nameless, dial: nameless.Dial}).connect(nil)
+			return rdb
+		}
 		_, _, flight := p.flight().Do(q.ctx, "k", answer)
 		_, load := p.counter().Load(q.ctx)
 		for cause, err := range map[string]error{
@@ -274,7 +277,7 @@ func TestWhatAQuorumCannotDoIsInvalid(t *testing.T) {
 			"is nil":                    on([]redis.UniversalClient{p.rdbs[0], p.rdbs[1], nil}),
 			"needs a *redis.Client":     on([]redis.UniversalClient{p.rdbs[0], p.rdbs[1], wrapper{p.rdbs[2]}}),
 			"are one server":            on([]redis.UniversalClient{p.rdbs[0], p.rdbs[1], again}),
-			"allow INFO":                on([]redis.UniversalClient{p.rdbs[0], p.rdbs[1], noInfo}),
+			"allow INFO":                on([]redis.UniversalClient{p.rdbs[0], noInfo(), noInfo()}),
 		} {
 			require.ErrorIs(q, err, guard.ErrInvalid, cause)
 			require.ErrorContains(q, err, cause)

@@ -4,10 +4,12 @@
 // Exclusion rests on one rule: a claim is granted only while a majority of its
 // tickets is granted and trusted, each on a run of its own that was old enough
 // when the ticket was opened. Two majorities share a server, which admits only
-// one of them. waiting.go has why claims cannot deadlock, and why tokens rise.
+// one of them. waiting.go has why claims cannot deadlock, token.go why tokens
+// rise, and survey.go when a ticket that only a minority has is heeded.
 package majority
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -30,6 +32,8 @@ type Claim struct {
 	tryUntil      time.Time // for a rival to give back
 	suspectedAt   time.Time // when a try asked for a look
 	looking       bool      // and that has not ended
+	inquiry       *Inquiry  // about the present grants
+	fellShort     bool      // too few servers have counted at some time
 	since         time.Time // of the grant, or of the loss
 	failing       bool      // too few of a holder's tickets are being renewed
 }
@@ -58,11 +62,12 @@ type vote struct {
 
 // Output is what the driver must do after a Step, in this order.
 type Output struct {
-	GiveBack []int // the servers whose tickets to withdraw
-	Open     []int // those on which to open a ticket for Request
-	Stamp    []int // those on which to send Stamp, and on success to call Stamped
-	Suspect  []int // those at which to look for a Stranded holder, and then to call Looked
-	Check    []int // those whose tickets are to ask again
+	GiveBack []int    // the servers whose tickets to withdraw
+	Open     []int    // those on which to open a ticket for Request
+	Stamp    []int    // those on which to send Stamp, and on success to call Stamped
+	Suspect  []int    // those at which to look for a Stranded holder, and then to call Looked
+	Check    []int    // those whose tickets are to ask again
+	Inquiry  *Inquiry // one to make, and then to End
 	WakeAt   time.Time
 
 	Changed bool  // a waiter should look at the Status
@@ -81,7 +86,8 @@ func (c *Claim) Status() lease.Status { return c.status }
 // Request returns what to open a ticket for.
 func (c *Claim) Request() script.Request {
 	r := *c.request
-	if r.Weight = c.stamp.Weight; c.status.State == lease.Granted {
+	r.Weight = c.stamp.Weight
+	if c.status.State == lease.Granted {
 		r.Try, r.Beside, r.TopUp = false, "", c.alone()
 	}
 	return r
@@ -106,7 +112,8 @@ func (c *Claim) Step(now time.Time, tickets []lease.Status, view *View) Output {
 	for i := range c.votes {
 		if v := &c.votes[i]; v.open {
 			v.held = v.holds()
-			if v.ticket = tickets[i]; view.Servers[i].RunID != v.runID { // it may even be the new run that has granted it
+			v.ticket = tickets[i]
+			if view.Servers[i].RunID != v.runID { // it may even be the new run that has granted it
 				v.ticket = lease.Status{State: lease.Ended, Answer: script.Answer{Status: script.Gone}, Err: lease.ErrGone}
 			}
 		}
@@ -155,7 +162,8 @@ func (s *step) dropEnded() {
 				next.retryAt = s.now.Add(timing.RenewAfter(s.request.TTL))
 			}
 		default:
-			if next.err, next.retryAt = v.ticket.Err, s.now.Add(timing.Skip); errors.As(next.err, &pause) && pause.Recheck.After(s.now) {
+			next.err, next.retryAt = v.ticket.Err, s.now.Add(timing.Skip)
+			if errors.As(next.err, &pause) && pause.Recheck.After(s.now) {
 				next.retryAt = pause.Recheck
 			}
 		}
@@ -164,10 +172,12 @@ func (s *step) dropEnded() {
 
 // missing returns why a server is of no use to the claim now, or nil.
 func (s *step) missing(i int) error {
+	return cmp.Or(s.view.Servers[i].Missing(), s.failure(i))
+}
+
+// failure is missing, by the claim's own dealings with the server alone.
+func (s *step) failure(i int) error {
 	v, server := &s.votes[i], &s.view.Servers[i]
-	if missing := server.Missing(); missing != nil {
-		return missing
-	}
 	if v.err != nil && s.now.Before(v.retryAt) {
 		s.wakeBy(v.retryAt)
 		return v.err
@@ -184,6 +194,7 @@ var errTwice = errors.New("another address leads to the same server")
 
 func (s *step) open(i int) {
 	s.votes[i] = vote{open: true, runID: s.view.Servers[i].RunID, opened: s.now, weight: s.stamp.Weight, ticket: lease.Status{Pending: true}}
+	s.inquiry = nil
 	s.out.Open = append(s.out.Open, i)
 }
 

@@ -41,6 +41,7 @@ func (s *step) hold() {
 		s.wakeBy(settled) // most holders have left by then
 		return
 	}
+	s.nameRuns()
 	for i := range s.votes {
 		s.complete(i)
 	}
@@ -65,7 +66,7 @@ func (s *step) complete(i int) {
 		s.wakeBy(young.Until)
 	case s.now.Before(v.retryAt):
 		s.wakeBy(v.retryAt)
-	case s.missing(i) != nil || server.Slow:
+	case s.missing(i) != nil:
 		s.wakeBy(s.now.Add(timing.RenewAfter(s.request.TTL)))
 	default:
 		s.open(i)

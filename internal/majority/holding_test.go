@@ -25,7 +25,7 @@ func TestLoss(t *testing.T) {
 		"a restart is as good as gone":  {settled, restart("ab", 9000), then("changed, lost"), lostBy(lease.ErrGone)},
 		"silence alone ends nothing":    {settled, down("abc"), then(""), holds(7)},
 		"a place in a queue is no vote": {queuesAtC, expire("a"), then("changed, lost")},
-		"a later grant is one":          {queuesAtC, grant("c", 9), then("stamp c"), expire("a"), then("return a"), holds(7)},
+		"a later grant is one":          {queuesAtC, grant("c", 9), then("stamp abc"), expire("a"), then("return a"), holds(7)},
 		// The process has stood still. A rival may have had a and c in the meantime.
 		"but not if the majority may have lapsed before it": {queuesAtC, at(9000), expire("a"), grant("c", 9), then("changed, lost"), lostBy(lease.ErrExpired)},
 		"what is left is kept for the notice": {
@@ -44,21 +44,21 @@ func TestHolderTriesTheServersThatItLacks(t *testing.T) {
 	play(t, map[string][]step{
 		"once it has stayed for a while":         {withoutC, well("c"), then(""), tick(50, "open c, stamp ab")},
 		"at each renewal":                        {lacksC, then(""), well("c"), tick(10050, "open c"), then("")},
-		"not while they are slow":                {lacksC, well("c"), slow("c"), then(""), wakes(10050)},
-		"nor while they are young":               {settled, restart("c", 9000), then("return c"), well("c"), tick(9000, "open c")},
+		"even if they are slow":                  {lacksC, well("c"), slow("c"), then("open c")},
+		"not while they are young":               {settled, restart("c", 9000), then("return c"), well("c"), tick(9000, "open c")},
 		"nor one that it has by another address": {lacksC, well("c"), runs("c", "a"), then("")},
 		"nor one that may have broken it":        {settled, refuse("c", script.Gone), then("return c"), at(60000), then("")},
 		"until that one has restarted":           {settled, refuse("c", script.Gone), then("return c"), runs("c", "c2"), then("open c")},
 		"a place lost in the wait was no break": {
-			asking, grant("ab", 7), refuse("c", script.Gone), then("return c, changed"), tick(50, "open c, stamp ab"),
+			asking, grant("ab", 7), refuse("c", script.Gone), then("return c, inquire c"), finds(nil), then("changed"), tick(50, "open c, stamp ab"),
 		},
 		"a failure is tried again soon": {settled, expire("c"), then("return c"), tick(300, "open c")},
 		"a refusal at the next renewal": {lacksC, well("c"), then("open c"), refuse("c", script.Foreign), then("return c"), tick(10050, "open c")},
 		"it asks again where it had queued as a waiter": {
-			asking, grant("ab", 7), queue("c"), then("changed"), tick(50, "return c, stamp ab"), tick(55, "open c"), queue("c"), then(""),
+			asking, grant("ab", 7), queue("c"), entersPast("c"), tick(50, "return c, stamp ab"), tick(55, "open c"), queue("c"), then(""),
 		},
 		"a reader goes to the tail": {
-			func(d *driver) { d.request.Weight = 1 }, servers(3), asking, grant("ab", 7), queue("c"), then("changed"), tick(50, "stamp ab"),
+			func(d *driver) { d.request.Weight = 1 }, servers(3), asking, grant("ab", 7), queue("c"), entersPast("c"), tick(50, "stamp ab"),
 			func(d *driver) { require.False(d, d.Request().TopUp) },
 		},
 		"a try queues there": {trying, func(d *driver) { d.request.Beside = "other" }, tries, withoutC, queues},
@@ -102,7 +102,7 @@ func TestDowngrade(t *testing.T) {
 		"a server that is down is not awaited": {settled, down("c"), downgrade, then("stamp ab"), known(0, 2)},
 		"a lost ticket counts for nothing":     {holding, downgrade, then("stamp abc"), stamped("a"), expire("ab"), then("changed, lost"), known(0, 1)},
 		"a writer's place in a queue becomes a reader's": {
-			asking, grant("ab", 7), queue("c"), then("changed"), downgrade, then("return c, stamp ab"), tick(5, "open c"), reads, then(""),
+			asking, grant("ab", 7), queue("c"), entersPast("c"), downgrade, then("return c, stamp ab"), tick(5, "open c"), reads, then(""),
 		},
 	})
 }

@@ -16,66 +16,63 @@ type Merged struct {
 	Guessed map[string]bool
 }
 
-// tally is one owner on all servers.
-type tally struct {
-	script.Member // as the first server shows it
-	tokens        []int64
-	left          []time.Duration
-}
-
-// Merge adds up the snapshots of the answering servers, in their order.
-// They must be a majority of so many servers.
-func Merge(snapshots []script.Snapshot, servers int) Merged {
+// Merge adds up the snapshots, which must be those of a majority.
+func (s *Survey) Merge() Merged {
 	m := Merged{Guessed: map[string]bool{}}
-	var tallies []*tally
-	byOwner := map[string]*tally{}
-	for _, snapshot := range snapshots {
-		if m.Foreign = max(m.Foreign, snapshot.Foreign); len(snapshot.Members) > 0 {
-			m.Kind = cmp.Or(m.Kind, snapshot.Kind)
-		}
-		for _, p := range snapshot.Members {
-			t := byOwner[p.Owner]
-			if t == nil {
-				t = &tally{Member: p}
-				byOwner[p.Owner], tallies = t, append(tallies, t)
-			}
-			if t.Stamp, t.Weight = max(t.Stamp, p.Stamp), min(t.Weight, p.Weight); p.Token > 0 {
-				t.tokens, t.left, t.Age = append(t.tokens, p.Token), append(t.left, p.TimeLeft), min(t.Age, p.Age)
-			}
+	for _, i := range s.View.Order {
+		if len(s.members(i)) > 0 {
+			m.Kind = cmp.Or(m.Kind, s.Snapshots[i].Kind)
 		}
 	}
-
+	needed := Of(len(s.Snapshots))
 	var holders, waiters []script.Member
-	for _, t := range tallies {
-		if t.Count, t.Token = 1, t.token(servers, servers-len(snapshots)); t.Token == 0 {
-			if t.Stamp == 0 { // otherwise it is what a release has left behind
-				waiters = append(waiters, t.Member)
-			}
+	for _, o := range s.owners() {
+		// Whoever has entered has a stamp, or a grant on every server.
+		p, tokens, left := s.sum(o)
+		switch {
+		case o.broken:
+			continue
+		case p.Stamp != 0 && s.mayHold(o):
+			p.Token = p.Stamp
+		case p.Stamp != 0: // it is what a release has left behind
+			continue
+		case len(tokens) >= needed && !p.IsCandidate:
+			p.Token, m.Guessed[o.id] = tokens[needed-1], len(tokens) < 2*needed-1
+		default:
+			waiters = append(waiters, p)
 			continue
 		}
-		m.Guessed[t.Owner] = t.Stamp == 0 && len(t.tokens) < 2*Of(servers)-1
-		if t.TimeLeft = 0; len(t.left) >= Of(servers) { // or no majority is known to have it
-			t.TimeLeft = slices.Sorted(slices.Values(t.left))[len(t.left)-Of(servers)]
+		p.TimeLeft = 0 // unless a majority is known to have it
+		if len(left) >= needed {
+			p.TimeLeft = left[len(left)-needed]
 		}
-		holders = append(holders, t.Member)
-	}
-	if len(tallies) > 0 {
-		m.Foreign = 0
+		holders = append(holders, p)
 	}
 	m.Members = append(newest(holders), waiters...)
 	return m
 }
 
-// token returns 0 unless the owner holds the lock. Whoever has entered has a
-// stamp, or a grant on every server.
-func (t *tally) token(servers, unseen int) int64 {
-	switch needed := Of(servers); {
-	case t.Stamp != 0 && len(t.tokens)+unseen >= needed:
-		return t.Stamp
-	case len(t.tokens) >= needed && !t.IsCandidate:
-		return slices.Sorted(slices.Values(t.tokens))[needed-1]
+// sum returns an owner as its first server shows it, without a token. It also
+// returns the tokens of its grants and the time that they have left, each sorted.
+func (s *Survey) sum(o *owner) (sum script.Member, tokens []int64, left []time.Duration) {
+	for _, i := range s.View.Order {
+		p := o.on[i]
+		if p == nil {
+			continue
+		}
+		if sum.Owner == "" {
+			sum = *p
+		}
+		sum.Stamp, sum.Weight = max(sum.Stamp, p.Stamp), min(sum.Weight, p.Weight)
+		sum.Kept.TimeLeft = max(sum.Kept.TimeLeft, p.Kept.TimeLeft)
+		if p.Token != 0 {
+			tokens, left, sum.Age = append(tokens, p.Token), append(left, p.TimeLeft), min(sum.Age, p.Age)
+		}
 	}
-	return 0
+	sum.Count, sum.Token = 1, 0
+	slices.Sort(tokens)
+	slices.Sort(left)
+	return sum, tokens, left
 }
 
 // newest sorts holders by token, and leaves out those that a later one must have followed.

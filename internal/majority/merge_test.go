@@ -27,6 +27,24 @@ func shows(members ...script.Member) script.Snapshot {
 
 type snapshots = []script.Snapshot
 
+// surveyOf is a survey of three servers that are an hour old. Those beyond the snapshots are silent.
+func surveyOf(shown ...script.Snapshot) *majority.Survey {
+	all := make([]*script.Snapshot, 3)
+	for i := range shown {
+		all[i] = &shown[i]
+	}
+	return survey(all)
+}
+
+func survey(shown []*script.Snapshot) *majority.Survey {
+	view := &majority.View{}
+	for i := range shown {
+		view.Servers = append(view.Servers, majority.Server{RunID: letters(i), Started: start.Add(-time.Hour)})
+		view.Order = append(view.Order, i)
+	}
+	return &majority.Survey{Began: start, View: view, Snapshots: shown}
+}
+
 func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 	x := func(token, stamp int64) script.Snapshot { return shows(writes("x", token, stamp)) }
 	leader := shows(script.Member{Owner: "x", Token: 7, Weight: 1, Limit: 1, IsCandidate: true})
@@ -52,7 +70,7 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 		"a downgrade counts once one server knows": {snapshots{x(7, 7), shows(reads("x", 7, 7), reads("y", 9, 9)), shows(writes("x", 7, 7), reads("y", 9, 9))}, "x7 y9"},
 	} {
 		t.Run(title, func(t *testing.T) {
-			merged := majority.Merge(test.snapshots, 3)
+			merged := surveyOf(test.snapshots...).Merge()
 			var words []string
 			for _, p := range merged.Members {
 				words = append(words, fmt.Sprint(p.Owner, p.Token, map[bool]string{true: "?"}[merged.Guessed[p.Owner]]))
@@ -70,13 +88,7 @@ func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
 	}
 	want := writes("x", 7, 7)
 	want.Count, want.Age, want.TimeLeft = 1, 2, 20
-	require.Equal(t, shows(want), majority.Merge(snapshots{held(3, 30), held(2, 10), held(4, 20)}, 3).Snapshot)
+	require.Equal(t, shows(want), surveyOf(held(3, 30), held(2, 10), held(4, 20)).Merge().Snapshot)
 	want.TimeLeft = 0
-	require.Equal(t, shows(want), majority.Merge(snapshots{held(2, 20), {}}, 3).Snapshot)
-}
-
-func TestMergeShowsAForeignLockOnlyIfThereIsNoOther(t *testing.T) {
-	emptied, x := script.Snapshot{Kind: script.Mutex}, shows(writes("x", 7, 7))
-	require.Equal(t, script.Snapshot{Foreign: 9}, majority.Merge(snapshots{{Foreign: 9}, {Foreign: 5}, emptied}, 3).Snapshot)
-	require.Zero(t, majority.Merge(snapshots{{Foreign: 9}, x, x}, 3).Foreign)
+	require.Equal(t, shows(want), surveyOf(held(2, 20), shows()).Merge().Snapshot)
 }

@@ -1,6 +1,7 @@
 package majority_test
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"testing"
@@ -37,6 +38,7 @@ type driver struct {
 	view    majority.View
 	sent    []script.Stamp // the latest, by server
 	out     majority.Output
+	inquiry *majority.Inquiry // the latest
 }
 
 type step func(*driver)
@@ -66,7 +68,7 @@ func all(steps ...step) step {
 func servers(n int) step {
 	return func(d *driver) {
 		d.Claim, d.tickets, d.sent = majority.New(&d.request, n), make([]lease.Status, n), make([]script.Stamp, n)
-		d.view = majority.View{}
+		d.view = majority.View{Patience: 250 * time.Millisecond}
 		for i := range n {
 			d.view.Servers, d.view.Order = append(d.view.Servers, majority.Server{Addr: letters(i), RunID: letters(i)}), append(d.view.Order, i)
 		}
@@ -110,6 +112,7 @@ func then(want string) step {
 		for _, i := range d.out.Stamp {
 			d.sent[i] = d.Stamp()
 		}
+		d.inquiry = cmp.Or(d.out.Inquiry, d.inquiry)
 		require.Equal(d, want, effects(d.out), "at %v", d.now.Sub(start))
 	}
 }
@@ -126,6 +129,9 @@ func effects(out majority.Output) string {
 	add("stamp "+letters(out.Stamp...), len(out.Stamp) > 0)
 	add("suspect "+letters(out.Suspect...), len(out.Suspect) > 0)
 	add("check "+letters(out.Check...), len(out.Check) > 0)
+	if out.Inquiry != nil {
+		add("inquire "+letters(out.Inquiry.Ask...), true)
+	}
 	add("changed", out.Changed)
 	add("failed", out.Failed != nil)
 	add("lost", out.Lost != nil)
@@ -174,6 +180,11 @@ func expire(names string) step {
 func stamped(names string) step {
 	return each(names, func(d *driver, i int) { d.Stamped(i, d.sent[i]) })
 }
+
+func finds(blocker *majority.Blocker) step { return func(d *driver) { d.inquiry.End(d.now, blocker) } }
+
+// entersPast has a claim ask who holds on the named servers, find nobody, and enter.
+func entersPast(names string) step { return all(then("inquire "+names), finds(nil), then("changed")) }
 
 // What becomes of servers.
 

@@ -12,72 +12,52 @@ import (
 // cannot release it. Nobody else may remove it, since its Client may still trust
 // it. But whoever waits there would wait for a TTL, for a lock that the majority
 // has free. So waiters look for such tickets, and skip the server meanwhile.
-// Skipping is always safe: a mistake costs only the order of the queue.
+// Skipping is always safe: a mistake costs only the order of the queue, since
+// a claim still makes its Inquiry of that server before it enters.
 
-// Stranded returns, by server, a holder that neither has a majority nor is on its
-// way to one, or that has been downgraded elsewhere. The snapshot of a server that did not answer is nil.
-func Stranded(snapshots []*script.Snapshot) map[int]string {
-	unseen, held, waits, reads := 0, map[string]int{}, map[string]bool{}, map[string]bool{}
-	for _, snapshot := range snapshots {
-		if snapshot == nil {
-			unseen++
-			continue
-		}
-		for _, p := range snapshot.Members {
-			if p.Token == 0 {
-				waits[p.Owner] = true
-			} else {
-				held[p.Owner]++
-				reads[p.Owner] = reads[p.Owner] || p.Weight == 1
-			}
-		}
-	}
-	stranded := map[int]string{}
-	for i, snapshot := range snapshots {
-		if snapshot == nil {
-			continue
-		}
-		var longest time.Duration
-		for _, p := range snapshot.Members {
-			outdated := !waits[p.Owner] && held[p.Owner]+unseen < Of(len(snapshots)) || p.Weight > 1 && reads[p.Owner]
-			if p.Token != 0 && p.Age >= timing.Skip && outdated && p.TimeLeft > longest {
-				stranded[i], longest = p.Owner, p.TimeLeft
+// Stranded returns, by server, a holder that neither may hold the lock nor is on its
+// way to a majority, or that has been downgraded elsewhere.
+func (s *Survey) Stranded() map[int]string {
+	stranded, longest := map[int]string{}, make([]time.Duration, len(s.Snapshots))
+	for _, o := range s.owners() {
+		waits := o.has(func(p *script.Member) bool { return p.Token == 0 })
+		reads := o.has(func(p *script.Member) bool { return p.Token != 0 && p.Weight == 1 })
+		leftOver := !waits && !s.mayHold(o)
+		for i, p := range o.on {
+			if o.holdsOn(i) && p.Age >= timing.Skip && (leftOver || reads && p.Weight > 1) && p.TimeLeft > longest[i] {
+				stranded[i], longest[i] = o.id, p.TimeLeft
 			}
 		}
 	}
 	return stranded
 }
 
-func (s *step) stranded(i int) bool {
-	return s.votes[i].ticket.Answer.Stranded || s.votes[i].refusal.Stranded
-}
-
 // suspectWhileQueued has the server at which the claim waits looked at, now and then.
 func (s *step) suspectWhileQueued(at int) {
 	v := &s.votes[at]
 	if v.suspectAt.IsZero() {
-		v.suspectAt = s.now.Add(timing.Skip)
+		v.suspectAt = s.now.Add(s.view.Patience)
 	} else if !s.now.Before(v.suspectAt) {
 		v.suspectAt, s.out.Suspect = s.now.Add(timing.SuspectAgain), append(s.out.Suspect, at)
 	}
 	s.wakeBy(v.suspectAt)
 }
 
-// suspectRefusal gives a try a second chance, once, if a majority would have had
-// it. It reports false if the refusal stands.
+// suspectRefusal gives a try a second chance, once, unless a majority has
+// refused it. It reports false if the refusal stands.
 func (s *step) suspectRefusal(route []int, at int) bool {
-	granted, asking := 0, 0
+	refused, asking := 0, 0
 	for _, i := range route {
-		if v := &s.votes[i]; v.holds() {
-			granted++
+		if v := &s.votes[i]; v.refusal.Status == script.Busy {
+			refused++
 		} else if v.open && v.ticket.State == lease.Asking && v.ticket.Err == nil {
 			asking++
 		}
 	}
-	if s.votes[at].refusal.Status != script.Busy || !s.suspectedAt.IsZero() || granted+asking < s.needed {
+	if s.votes[at].refusal.Status != script.Busy || !s.suspectedAt.IsZero() || refused >= s.needed {
 		return false
 	}
-	if granted >= s.needed {
+	if asking == 0 {
 		s.giveBackAll()
 		clear(s.votes)
 		s.suspectedAt, s.looking, s.tryUntil, s.out.Suspect = s.now, true, time.Time{}, []int{at}

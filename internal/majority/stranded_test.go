@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard/internal/lease"
-	"github.com/guard/guard/internal/majority"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -31,7 +30,7 @@ func TestStranded(t *testing.T) {
 		"a reader elsewhere":          {[]*script.Snapshot{has(writing), has(reading), has(reading)}, map[int]string{0: "x"}},
 		"only just granted":           {[]*script.Snapshot{has(fresh), has(), has()}, map[int]string{}},
 	} {
-		require.Equal(t, test.want, majority.Stranded(test.snapshots), name)
+		require.Equal(t, test.want, survey(test.snapshots).Stranded(), name)
 	}
 }
 
@@ -45,7 +44,7 @@ func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
 	play(t, map[string][]step{
 		"a waiter looks now and then": {queued, tick(250, "suspect a"), looked, then(""), tick(750, "suspect a")},
 		"and goes on without the server": {
-			queued, behind("a", lease.Queued, script.Queued), then("open bc, changed"), grant("bc", 7), then("changed"), holds(7),
+			queued, behind("a", lease.Queued, script.Queued), then("open bc, changed"), grant("bc", 7), entersPast("a"), holds(7),
 		},
 		"unless it needs it": {asking, behind("ab", lease.Queued, script.Queued), then("return c, changed"), then(""), is(lease.Queued)},
 		"a slow server is better": {
@@ -55,8 +54,9 @@ func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
 			asking, behind("a", lease.Queued, script.Queued), queue("b"), then("return c, changed"), queue("a"), then("return b"),
 		},
 		"a try looks if a majority would have it": {
-			refused, then(""), looked, then("open abc"), behind("a", lease.Ended, script.Busy), grant("bc", 7), then("return a, changed"), holds(7),
+			refused, then(""), looked, then("open abc"), behind("a", lease.Ended, script.Busy), grant("bc", 7), then("return a, inquire a"), finds(nil), then("changed"), holds(7),
 		},
+		"or may have":      {trying, down("c"), then("open ab"), refuse("a", script.Busy), then("return a"), grant("b", 7), then("return b, suspect a")},
 		"but only once":    {refused, looked, then("open abc"), refuse("a", script.Busy), grant("bc", 7), then("return abc, changed"), is(lease.Ended)},
 		"and not for long": {refused, tick(250, "open abc")},
 	})

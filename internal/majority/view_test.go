@@ -30,6 +30,11 @@ func lagging(s wire.Standing, lag time.Duration) wire.Standing {
 	return s
 }
 
+func ahead(s wire.Standing, by time.Duration) wire.Standing {
+	s.ClockAhead, s.ClockKnown = by, true
+	return s
+}
+
 func failing(s wire.Standing) wire.Standing {
 	s.Err = errNetwork
 	return s
@@ -50,6 +55,8 @@ func summary(v majority.View) string {
 			word = "unknown"
 		case s.Absent != nil:
 			word = "absent"
+		case s.Unfit != nil:
+			word = "unfit"
 		case s.Young != nil:
 			word = "young"
 		case s.Slow:
@@ -57,7 +64,7 @@ func summary(v majority.View) string {
 		}
 		words = append(words, word)
 	}
-	if v.Meeting {
+	if v.Meeting() {
 		words = append(words, "(meeting)")
 	}
 	if errors.Is(v.Invalid, wire.ErrUnsuitable) {
@@ -68,33 +75,47 @@ func summary(v majority.View) string {
 
 func TestView(t *testing.T) {
 	a, b, c := old("a"), old("b"), old("c")
-	founders := standings{young("a"), young("b"), young("c")}
+	allNew := standings{young("a"), young("b"), young("c")}
 	for title, test := range map[string]struct {
 		before, now standings
 		grace       time.Duration
 		want        string
 	}{
-		"all is well":                          {now: standings{a, b, lagging(c, timing.Skip-1)}, want: "counts counts counts"},
+		"all is well":                          {now: standings{a, b, lagging(c, timing.FarSlower(0)-1)}, want: "counts counts counts"},
 		"lag":                                  {now: standings{lagging(a, timing.Skip), lagging(b, timing.Absent-1), lagging(c, timing.Absent)}, want: "slow slow absent"},
 		"a failure":                            {now: standings{a, failing(b), failing(wire.Standing{})}, want: "counts absent absent"},
 		"no answer yet":                        {now: standings{a, {}, idle(c)}, want: "counts unknown unknown (meeting)"},
 		"one that is yet to answer is awaited": {now: standings{{}, {Lag: timing.Skip}, c}, want: "unknown unknown counts (meeting)"},
 		"one that is overdue is not":           {now: standings{a, {Lag: timing.Skip}, {Lag: timing.Absent}}, want: "counts unknown absent"},
-		"no run id":                            {now: standings{a, b, old("")}, want: "counts counts absent (invalid)"},
+		"no run id":                            {now: standings{a, b, old("")}, want: "counts counts unfit"},
 		"two addresses of one server":          {now: standings{a, b, a}, want: "counts counts counts (invalid)"},
 		"an address that used to lead to another": {now: standings{failing(a), a, failing(a)}, want: "absent counts absent"},
 
+		"one is far slower":                                {now: standings{a, b, lagging(c, 150*time.Millisecond)}, want: "counts counts slow"},
+		"unless it is needed":                              {now: standings{a, failing(b), lagging(c, 150*time.Millisecond)}, want: "counts absent counts"},
+		"or the others are far too":                        {now: standings{a, lagging(b, 50*time.Millisecond), lagging(c, 150*time.Millisecond)}, want: "counts counts counts"},
+		"a first answer that is far slower is not awaited": {now: standings{a, b, {Lag: 150 * time.Millisecond}}, want: "counts counts unknown"},
+		"unless the others are too few":                    {now: standings{young("a"), young("b"), {Lag: 150 * time.Millisecond}}, want: "young young unknown (meeting)"},
+		"INFO shows it unfit":                              {now: standings{a, b, {Known: true, RunID: "c", Unfit: errNetwork}}, want: "counts counts unfit"},
+		"two without a run id are not one server":          {now: standings{a, old(""), old("")}, want: "counts unfit unfit"},
+
+		"a clock is off":             {now: standings{ahead(a, 0), ahead(b, time.Second), ahead(c, -time.Second-1)}, want: "counts counts unfit"},
+		"it is this process's":       {now: standings{ahead(a, time.Hour), ahead(b, time.Hour), ahead(c, 0)}, want: "counts counts unfit"},
+		"which decides between two":  {now: standings{ahead(a, time.Hour), ahead(b, 0), failing(c)}, want: "unfit counts absent"},
+		"but not against two":        {now: standings{ahead(a, time.Hour), ahead(b, time.Hour), failing(c)}, want: "counts counts absent"},
+		"a slow reading is no proof": {now: standings{ahead(a, 0), ahead(b, 0), lagging(ahead(c, 1500*time.Millisecond), time.Second)}, want: "counts counts slow"},
+
 		"a server counts from the TTL on":          {now: standings{a, aged("b", ttl), aged("c", ttl-1)}, want: "counts counts young"},
-		"a new deployment counts at once":          {now: founders, want: "counts counts counts"},
-		"and goes on counting without one":         {before: founders, now: standings{young("a"), young("b"), failing(young("c"))}, want: "counts counts absent"},
-		"or when its first server has come of age": {before: founders, now: standings{a, young("b"), young("c")}, want: "counts counts counts"},
-		"a later run is no founder":                {before: founders, now: standings{a, b, young("c2")}, want: "counts counts young"},
-		"even if it is met apart":                  {before: founders, now: standings{failing(a), b, young("c2")}, want: "absent counts young"},
+		"a new deployment counts at once":          {now: allNew, want: "counts counts counts"},
+		"and goes on counting without one":         {before: allNew, now: standings{young("a"), young("b"), failing(young("c"))}, want: "counts counts absent"},
+		"or when its first server has come of age": {before: allNew, now: standings{a, young("b"), young("c")}, want: "counts counts counts"},
+		"a later run is no part of it":             {before: allNew, now: standings{a, b, young("c2")}, want: "counts counts young"},
+		"even if it is met apart":                  {before: allNew, now: standings{failing(a), b, young("c2")}, want: "absent counts young"},
 		"it is not new to a shorter TTL":           {now: standings{aged("a", 2*time.Second), young("b"), young("c")}, grace: 2 * time.Second, want: "counts young young"},
 		"one that fails may be old":                {now: standings{young("a"), young("b"), failing(young("c"))}, want: "young young absent"},
 		"so may one that is silent":                {now: standings{young("a"), young("b"), lagging(young("c"), timing.Absent)}, want: "young young absent"},
 		"or that has not been asked":               {now: standings{young("a"), young("b"), idle(young("c"))}, want: "young young unknown (meeting)"},
-		"or that will not say":                     {now: standings{young("a"), young("b"), young("")}, want: "young young absent (invalid)"},
+		"or that will not say":                     {now: standings{young("a"), young("b"), young("")}, want: "young young unfit"},
 	} {
 		t.Run(title, func(t *testing.T) {
 			var roster majority.Roster

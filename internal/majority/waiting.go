@@ -17,13 +17,15 @@ import (
 func (s *step) wait() {
 	route, err := s.route()
 	switch {
-	case s.view.Meeting && s.view.Invalid == nil && !slices.ContainsFunc(s.votes, func(v vote) bool { return v.open }):
+	case s.view.Meeting() && s.view.Invalid == nil && !slices.ContainsFunc(s.votes, func(v vote) bool { return v.open }):
+		s.wakeBy(s.view.MeetingEnds)
 		s.pend()
 		return
 	case s.looking && s.now.Sub(s.suspectedAt) < timing.Skip:
 		s.wakeBy(s.suspectedAt.Add(timing.Skip))
 		return
 	case err != nil:
+		s.fellShort = true
 		s.giveBackAll() // others may see a majority
 		s.wakeBy(s.now.Add(timing.Skip))
 		s.report(lease.Status{Err: err})
@@ -42,8 +44,7 @@ func (s *step) wait() {
 			s.await(v.ticket.Err)
 		case v.refusal.Status != "" && !s.mayTryAgain(v, granted):
 			if !s.suspectRefusal(route, i) {
-				s.giveBackAll()
-				s.report(lease.Status{State: lease.Ended, Answer: v.refusal, Err: lease.ErrGone, Due: s.now.Add(v.refusal.Due)})
+				s.refuse(v.refusal)
 			}
 		default:
 			s.ask(route[granted:], granted == 0 && s.request.Contended)
@@ -63,11 +64,16 @@ func (s *step) route() ([]int, error) {
 		causes[i] = s.missing(i)
 		return causes[i] != nil
 	})
+	if len(route) < s.needed && !s.fellShort { // a failure may be over since the last poll, so the claim sees for itself
+		route = slices.DeleteFunc(slices.Clone(s.view.Order), func(i int) bool {
+			return causes[i] != nil && (!s.view.Servers[i].MayBeBack || s.failure(i) != nil)
+		})
+	}
 	if len(route) < s.needed {
 		return nil, s.view.Shortfall(causes)
 	}
-	for len(route) > s.needed && slices.ContainsFunc(route, s.stranded) { // in order, or it would forget the later ones
-		at := slices.IndexFunc(route, s.stranded)
+	for len(route) > s.needed && slices.ContainsFunc(route, s.obstructed) { // in order, or it would forget the later ones
+		at := slices.IndexFunc(route, s.obstructed)
 		route = slices.Delete(route, at, at+1)
 	}
 	if rest := slices.DeleteFunc(slices.Clone(route), s.slow); len(rest) >= s.needed {
@@ -99,12 +105,26 @@ func (s *step) slow(i int) bool {
 	case v.ticket.State == lease.Granted:
 		return s.stampIsOverdue(v)
 	default:
-		return v.ticket.Err != nil || v.ticket.State == lease.Asking && s.now.Sub(v.opened) >= timing.Skip
+		return v.ticket.Err != nil || v.ticket.State == lease.Asking && s.overdue(v.opened)
 	}
 }
 
+// overdue reports whether a request that was sent at the given time has had long enough.
+func (s *step) overdue(sent time.Time) bool {
+	due := sent.Add(s.view.Patience)
+	s.wakeBy(due)
+	return !s.now.Before(due)
+}
+
+// obstructed reports whether the key on a server is in the way of a lock that the others may have free.
+func (s *step) obstructed(i int) bool {
+	v := &s.votes[i]
+	otherUse := v.refusal.Status == script.Conflict || v.refusal.Status == script.Foreign
+	return otherUse || v.refusal.Stranded || v.ticket.Answer.Stranded
+}
+
 func (s *step) stampIsOverdue(v *vote) bool {
-	return v.stamping != v.stamped && s.now.Sub(v.stampBegan) >= timing.Skip
+	return v.stamping != v.stamped && s.overdue(v.stampBegan)
 }
 
 // ask opens the tickets that are missing, or only the first where it is sure to queue.
@@ -135,7 +155,7 @@ func (s *step) queue(at int) {
 		s.giveBack(later)
 		s.votes[later].refusal = script.Answer{}
 	}
-	s.straggleUntil = time.Time{}
+	s.straggleUntil, s.inquiry = time.Time{}, nil
 	s.suspectWhileQueued(at)
 	s.report(s.votes[at].ticket)
 }
@@ -160,70 +180,6 @@ func (s *step) pend() { s.await(nil) }
 
 // await is pend, unless the request has met silence.
 func (s *step) await(silence error) {
-	s.wakeBy(s.now.Add(timing.Skip))
+	s.wakeBy(s.now.Add(s.view.Patience))
 	s.report(lease.Status{State: s.status.State, Pending: silence == nil, Err: silence})
-}
-
-// agree settles the token of a claim that a majority has granted, and lets it in.
-//
-// Each server's tokens rise. The claim's is at least the largest of some majority,
-// so it exceeds any that a majority had reached before. And it enters only once a
-// majority has reached its own, by their own grants or by a stamp. If an odd number
-// of servers have all granted, their median is both, and no stamp is needed.
-func (s *step) agree(route []int) {
-	var tokens []int64
-	var opened time.Time
-	stragglers := 0
-	for _, i := range route {
-		if v := &s.votes[i]; v.holds() {
-			tokens = append(tokens, v.ticket.Answer.Token)
-		} else if v.open && v.ticket.State == lease.Asking {
-			stragglers, opened = stragglers+1, v.opened
-		}
-	}
-	slices.Sort(tokens)
-	token := max(s.stamp.Token, tokens[s.needed-1])
-
-	// Whoever asks must find a leader's token, and must not find an earlier stamp instead.
-	s.restamps = s.restamps || s.stamp.Token != 0 && s.stamp.Token != token
-	mayGoUnstamped := s.request.Candidate == "" && !s.restamps
-	reached := 0
-	for _, i := range route {
-		if v := &s.votes[i]; v.holds() && (v.stamped.Token >= token || mayGoUnstamped && v.ticket.Answer.Token >= token) {
-			reached++
-		}
-	}
-	if s.straggleUntil.IsZero() && stragglers > 0 { // as long again as the others took
-		s.straggleUntil = s.now.Add(max(s.now.Sub(opened), timing.Straggle))
-	}
-	switch {
-	case reached >= s.needed:
-		s.stamp.Token = token
-		s.enter(route)
-	case mayGoUnstamped && len(tokens)+stragglers >= 2*s.needed-1 && s.now.Before(s.straggleUntil):
-		s.wakeBy(s.straggleUntil)
-		s.pend()
-	default:
-		s.stamp.Token = token
-		s.stampAll(route)
-	}
-}
-
-func (s *step) stampAll(route []int) {
-	var silence error
-	for _, i := range route {
-		if v := &s.votes[i]; v.holds() {
-			if s.sendStamp(i); s.stampIsOverdue(v) {
-				silence = lease.ErrNoAnswer
-			}
-		}
-	}
-	s.await(silence)
-}
-
-func (s *step) enter(route []int) {
-	answer := script.Answer{Status: script.Granted, Token: s.stamp.Token, Used: s.votes[route[0]].ticket.Answer.Used}
-	s.since = s.now
-	s.report(lease.Status{State: lease.Granted, Answer: answer})
-	s.wakeBy(s.now.Add(timing.Settle))
 }

@@ -17,14 +17,14 @@ func TestServersAreTakenInOrder(t *testing.T) {
 	contended := func(d *driver) { d.request.Contended = true }
 	play(t, map[string][]step{
 		"one grant is not enough":                        {asking, grant("a", 7), then(""), is(lease.Asking), pending(true)},
-		"nor are two of four":                            {servers(4), then("open abcd"), grant("ab", 7), then(""), grant("c", 7), then("changed"), holds(7)},
-		"a later refusal is no harm":                     {asking, grant("ab", 7), queue("c"), then("changed"), holds(7)},
+		"nor are two of four":                            {servers(4), then("open abcd"), grant("ab", 7), queue("c"), then("return d, changed"), is(lease.Queued)},
+		"a later refusal is no harm":                     {asking, grant("ab", 7), queue("c"), entersPast("c"), holds(7)},
 		"a majority waits for the first server's answer": {asking, grant("bc", 7), then(""), is(lease.Asking)},
 		"a waiter keeps nothing that comes later": {
 			asking, queue("a"), grant("bc", 7), then("return bc, changed"), is(lease.Queued),
 			grant("a", 8), then("open bc, changed"), is(lease.Queued), pending(true), grant("bc", 8), then("changed"), holds(8),
 		},
-		"but all that comes before": {asking, grant("ac", 7), queue("b"), then("return c, changed"), grant("b", 7), then("changed"), holds(7)},
+		"but all that comes before": {asking, grant("ac", 7), queue("b"), then("return c, changed"), grant("b", 7), then("inquire c, changed"), finds(nil), then("changed"), holds(7)},
 		"not even a slow server":    {asking, grant("c", 7), slow("c"), queue("a"), then("return bc, changed")},
 		"the order is the view's": {
 			func(d *driver) { d.view.Order = []int{2, 0, 1} },
@@ -56,7 +56,9 @@ func TestRefusals(t *testing.T) {
 			trying, asking, grant("a", 7), refuse("b", script.Busy), then("return b"), tick(5, "open b"),
 			at(250), refuse("bc", script.Busy), then("return bca, changed"), refusedAs(script.Busy),
 		},
-		"another kind of lock will not give way": {asking, grant("a", 7), refuse("b", script.Conflict), then("return bac, changed"), refusedAs(script.Conflict)},
+		"another kind of lock will not give way": {asking, grant("a", 7), refuse("bc", script.Conflict), then("return bca, changed"), refusedAs(script.Conflict)},
+		"a stray key on one server is skipped":   {asking, refuse("a", script.Conflict), grant("bc", 7), then("return a, inquire a"), finds(nil), then("changed"), holds(7)},
+		"even if it has a TTL":                   {asking, refuse("a", script.Foreign), queue("b"), then("return ac, changed"), is(lease.Queued)},
 		"a refusal from before the wait is forgotten": {
 			asking, queue("a"), refuse("b", script.Foreign), then("return bc, changed"), at(900), grant("a", 7), then("open bc, changed"),
 		},
@@ -64,7 +66,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestServersThatFail(t *testing.T) {
-	meeting := func(d *driver) { d.view.Meeting = true }
+	meeting := func(d *driver) { d.view.MeetingEnds = moment(100) }
 	invalid := func(d *driver) { d.view.Invalid = wire.ErrUnsuitable }
 	barred := func(names string, recheck int) step {
 		return says(names, lease.Status{State: lease.Ended, Err: &trust.Pause{Text: "paused", Recheck: moment(recheck)}})
@@ -81,7 +83,7 @@ func TestServersThatFail(t *testing.T) {
 		"silence is reported if the server is needed": {
 			down("c"), then("open ab"), fail("a", lease.ErrNoAnswer), then("changed"), reports(lease.ErrNoAnswer), pending(false),
 		},
-		"a failure is skipped at once": {asking, fail("a", errNetwork), grant("bc", 7), then("return a, changed"), holds(7)},
+		"a failure is skipped at once": {asking, fail("a", errNetwork), grant("bc", 7), then("return a, inquire a"), finds(nil), then("changed"), holds(7)},
 		"too few give everything back, and try again": {
 			asking, grant("a", 7), fail("bc", errNetwork), then("return bca, changed"), reports(errNetwork), tick(250, "open abc, changed"),
 		},
@@ -101,7 +103,7 @@ func TestServersThatFail(t *testing.T) {
 			down("a"), then("open bc"), queue("b"), then("return c, changed"), well("a"), down("c"), then("open a, changed"), queue("a"), then("return b, changed"),
 		},
 		"a late grant of one that was skipped counts": {
-			asking, queue("b"), grant("c", 7), tick(250, "return c, changed"), grant("a", 7), then(""), grant("b", 7), then("changed"), holds(7),
+			asking, queue("b"), grant("c", 7), tick(250, "return c, changed"), grant("a", 7), then(""), grant("b", 7), then("inquire c, changed"), finds(nil), then("changed"), holds(7),
 		},
 		"a waiter hears of trouble at a server that it needs": {
 			down("c"), then("open ab"), queue("a"), then("return b, changed"), fail("a", errNetwork), then("changed"), reports(errNetwork),
@@ -109,8 +111,8 @@ func TestServersThatFail(t *testing.T) {
 		"one that comes back later in the order is used": {
 			down("b"), then("open ac"), queue("a"), then("return c, changed"), well("b"), then(""), grant("a", 7), then("open bc, changed"),
 		},
-		"a new Client hears from all before it asks": {meeting, then(""), pending(true), wakes(250)},
-		"a meeting does not stop a claim under way":  {asking, meeting, grant("ab", 7), queue("c"), then("changed"), holds(7)},
+		"a new Client hears from all before it asks": {meeting, then(""), pending(true), wakes(100)},
+		"a meeting does not stop a claim under way":  {asking, meeting, grant("ab", 7), queue("c"), entersPast("c"), holds(7)},
 		"servers that cannot be a quorum":            {meeting, invalid, then("changed"), reports(wire.ErrUnsuitable)},
 	})
 }

@@ -75,6 +75,9 @@ func (c *claim) advance() {
 		if ticket != nil {
 			c.statuses[i] = ticket.Status()
 		}
+		if ticket != nil && isReply(c.statuses[i].Err) {
+			c.store.probe(i)
+		}
 	}
 	// The process may stall between two readings. Those that are granted twice were all so at one moment.
 	for i, ticket := range c.tickets {
@@ -101,6 +104,9 @@ func (c *claim) advance() {
 	}
 	for _, i := range out.Suspect {
 		c.store.spawn(func() { c.suspect(i) })
+	}
+	if out.Inquiry != nil {
+		c.store.spawn(func() { c.inquire(out.Inquiry) })
 	}
 	for _, i := range out.Check {
 		c.tickets[i].Check()

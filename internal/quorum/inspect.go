@@ -2,77 +2,95 @@ package quorum
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
-	"github.com/guard/guard/internal/lease"
-	"github.com/guard/guard/internal/majority"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
 )
 
-// Inspect reads a lock on the servers. Its Reply is a store.Inspection.
+var errForeign = errors.New("the key is not a lock of this library")
+
+// Inspect reads a lock on the servers, and repairs it. Its Reply is a store.Inspection.
 func (s *Store) Inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}) store.Op {
-	return s.inspect(key, durable, ttl, wake, func(found store.Inspection, _ majority.Merged) any { return found })
+	a := asker{s, ttl, wake}
+	return store.Then(a.survey(key, durable), func(found *surveyed) store.Op {
+		return store.Then(a.repair(key, found), func(replies) store.Op { return store.Replied(s.inspection(key, found)) })
+	})
 }
 
-func (s *Store) inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}, reply func(store.Inspection, majority.Merged) any) *op {
-	o := &op{store: s, ttl: ttl}
-	o.start = func(server *store.Single) store.Op { return server.Inspect(key, durable, ttl, wake) }
-	o.combine = func(replies []any, view *majority.View) any {
-		var found store.Inspection
-		var snapshots []script.Snapshot
-		for _, i := range view.Order {
-			if each, answered := replies[i].(store.Inspection); answered {
-				snapshots, found.Conflict = append(snapshots, each.Snapshot), cmp.Or(found.Conflict, each.Conflict)
-			}
+// inspection takes a key that is no lock for one server's trouble, while the others are enough.
+func (s *Store) inspection(key string, found *surveyed) store.Inspection {
+	lock := store.Inspection{Snapshot: found.Merge().Snapshot}
+	strays, usable := slices.Clone(found.conflicts), 0
+	var foreign time.Duration
+	for i, snapshot := range found.Snapshots {
+		switch {
+		case snapshot == nil || strays[i] != nil:
+		case snapshot.Foreign > 0:
+			strays[i], foreign = errForeign, max(foreign, snapshot.Foreign)
+		default:
+			usable++
 		}
-		for i, server := range view.Servers {
-			cause := cmp.Or(server.Young, s.pausedBy(i))
-			if replies[i] == nil {
-				cause = cmp.Or(server.Absent, lease.ErrNoAnswer)
-			}
-			if cause != nil {
-				found.Missing = append(found.Missing, store.Missing{Addr: server.Addr, Cause: cause})
-			}
-		}
-		merged := majority.Merge(snapshots, len(replies))
-		found.Snapshot = merged.Snapshot
-		return reply(found, merged)
 	}
-	return o.begin()
+	if usable < s.needed() && len(lock.Members) == 0 {
+		lock.Conflict, lock.Foreign = cmp.Or(found.conflicts...), foreign
+	}
+	for i, server := range found.View.Servers {
+		cause := cmp.Or(server.Unfit, server.Young, s.refusal(i), server.Lagging)
+		if found.Snapshots[i] == nil {
+			cause = cmp.Or(server.Absent, cause, found.causes[i])
+		} else if cause == nil && strays[i] != nil {
+			cause = fmt.Errorf("%.200q: %w", key, strays[i])
+		}
+		if cause != nil {
+			lock.Missing = append(lock.Missing, store.Missing{Addr: server.Addr, Cause: cause})
+		}
+	}
+	return lock
 }
 
 // Break finds the holders, whose tokens differ from server to server, and then removes them by name.
 func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct{}) store.Op {
-	return &chain{Op: s.inspect(target.Key, true, ttl, wake, func(_ store.Inspection, lock majority.Merged) any {
+	a := asker{s, ttl, wake}
+	return store.Then(a.survey(target.Key, true), func(found *surveyed) store.Op {
 		var owners []string
-		outcome := script.Succeeded
+		var kept time.Duration
+		lock, outcome := found.Merge(), script.Succeeded
 		for _, p := range lock.Members {
 			switch {
 			case p.Token == 0:
 			case target.Only && lock.Guessed[p.Owner]:
 				outcome = script.Refused // its stamp is on its way
 			case p.Token == target.Token || !target.Only && p.Token < target.Token:
-				owners = append(owners, p.Owner)
+				owners, kept = append(owners, p.Owner), max(kept, p.Kept.TimeLeft)
 			}
 		}
 		if len(owners) == 0 {
-			return outcome
+			return store.Replied(outcome)
 		}
-		// Twice, since a holder may top up at one server before the first reaches the next.
-		remove := script.BreakOwners(target.Key, owners)
-		return s.start(remove, ttl, wake, func([]any, *majority.View) any { return s.Start(remove, ttl, wake) })
-	})}
+		return a.remove(target.Key, owners, kept)
+	})
 }
 
-// chain is an Op that goes on as the Op in its Reply, if there is one.
-type chain struct{ store.Op }
-
-func (c *chain) Status() store.OpStatus {
-	status := c.Op.Status()
-	if next, more := status.Reply.(store.Op); more {
-		c.Op = next
-		return c.Status()
+// remove breaks owners, whose MinHolds have the given time left.
+func (a asker) remove(key string, owners []string, kept time.Duration) store.Op {
+	// Twice, since a holder may top up at one server before the first reaches the next.
+	remove := func(replies) store.Op { return a.onMajority(script.BreakOwners(key, owners)) }
+	done := func(replies) store.Op { return store.Replied(script.Succeeded) }
+	if kept == 0 {
+		return store.Then(store.Then(remove(replies{}), remove), done)
 	}
-	return status
+	// A brief record stops a copy that is under way. If a server was missed, it
+	// must last as long as the MinHold may be there.
+	noted := a.onMajority(script.NoteBroken(key, owners, timing.Absent))
+	return store.Then(store.Then(store.Then(noted, remove), remove), func(r replies) store.Op {
+		if cmp.Or(r.causes...) == nil {
+			return done(r)
+		}
+		return store.Then(a.onMajority(script.NoteBroken(key, owners, kept+timing.Absent)), done)
+	})
 }

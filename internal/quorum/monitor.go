@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/majority"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
@@ -20,21 +21,12 @@ type monitor struct {
 	news     chan struct{}
 	started  sync.Once
 
-	seen []condition // guarded by the store's mutex
-}
-
-// condition is as much of a server as a claim acts on without a timer.
-type condition struct {
-	runID                 string
-	slow, absent, meeting bool
+	seen []majority.Condition // guarded by the store's mutex
 }
 
 func (s *Store) onContact() {
 	view := s.view(s.config.TTL)
-	var conditions []condition
-	for _, server := range view.Servers {
-		conditions = append(conditions, condition{server.RunID, server.Slow, server.Absent != nil, view.Meeting})
-	}
+	conditions := view.Conditions()
 	s.mu.Lock()
 	inUse := len(s.claims) > 0
 	var claims []*claim
@@ -53,12 +45,9 @@ func (s *Store) onContact() {
 	wake.Signal(s.news)
 }
 
-// pausedBy returns a pause of one server, which the others may make up for.
-func (s *Store) pausedBy(i int) error { return s.servers[i].Sender().Paused() }
-
 // report tells the user of each server that stops counting, and of each time that too few are left.
 func (s *Store) report() {
-	wasMissing := make([]bool, len(s.servers))
+	wasMissing, keptUp := make([]bool, len(s.servers)), make([]time.Time, len(s.servers))
 	var paused pause
 	defer paused.end(s, true)
 	for {
@@ -76,12 +65,20 @@ func (s *Store) report() {
 		}
 		causes, counted := make([]error, len(s.servers)), 0
 		for i, server := range view.Servers {
-			if causes[i] = cmp.Or(server.Missing(), s.pausedBy(i)); causes[i] == nil {
+			causes[i] = cmp.Or(server.Missing(), s.refusal(i))
+			if causes[i] == nil {
 				counted++
 			}
-			if missing := causes[i] != nil; missing != wasMissing[i] && !wake.Closed(s.closed) {
+			if server.Lagging == nil || keptUp[i].IsZero() {
+				keptUp[i] = time.Now()
+			}
+			cause := causes[i]
+			if cause == nil && time.Since(keptUp[i]) >= timing.LagsFor { // one slow answer is not worth a warning
+				cause = server.Lagging
+			}
+			if missing := cause != nil; missing != wasMissing[i] && !wake.Closed(s.closed) {
 				wasMissing[i] = missing
-				s.onServer(server.Addr, causes[i])
+				s.onServer(server.Addr, cause)
 			}
 		}
 		if counted >= s.needed() {

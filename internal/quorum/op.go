@@ -5,109 +5,149 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/lease"
-	"github.com/guard/guard/internal/majority"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
-// op is an Op on each server. It is done once a majority has confirmed it, and
-// the others have answered, failed or had their time.
-type op struct {
-	store *Store
-	ttl   time.Duration
-	start func(*store.Single) store.Op
-
-	// combine makes one Reply of the servers', which are nil where there is none.
-	combine func(replies []any, view *majority.View) any
-
-	grants bool // it stands for a grant, so a young server does not count
-	ops    []store.Op
-	done   *store.OpStatus
+// replies is the Reply of an Op on several servers.
+type replies struct {
+	values []any   // nil where there is none
+	causes []error // and why
+	began  time.Time
 }
 
-func (o *op) begin() *op {
-	o.ops = make([]store.Op, len(o.store.servers))
-	view := o.store.attend(o.ttl)
-	for i, server := range view.Servers {
-		if !server.Slow && (server.Absent == nil || server.Unknown) {
-			o.ops[i] = o.start(o.store.servers[i])
-		}
-	}
-	return o
+// tries is an Op that gives each of some Ops one try, and never fails. It may have nil ones.
+type tries struct {
+	ops   []store.Op
+	began time.Time
 }
 
-func (o *op) Retry() {
-	for _, op := range o.ops {
+func (t *tries) Retry() {
+	for _, op := range t.ops {
 		if op != nil {
 			op.Retry()
 		}
 	}
 }
 
-func (o *op) Status() (status store.OpStatus) {
-	if o.done != nil {
-		return *o.done
-	}
-	now, n := time.Now(), len(o.ops)
-	replies, causes := make([]any, n), make([]error, n)
-	hopeful := 0
-	for i, op := range o.ops {
-		if op != nil {
-			each := op.Status()
-			if replies[i], causes[i] = each.Reply, each.Err; each.Err == nil || now.Before(each.Pending) {
-				hopeful, status.Pending = hopeful+1, wake.Later(status.Pending, each.Pending)
-			}
+// collect also returns how many have replied or may yet, and until when they may.
+func (t *tries) collect(now time.Time) (r replies, hopeful int, pending time.Time) {
+	r = replies{values: make([]any, len(t.ops)), causes: make([]error, len(t.ops)), began: t.began}
+	for i, op := range t.ops {
+		if op == nil {
+			r.causes[i] = lease.ErrNoAnswer
+			continue
+		}
+		status := op.Status()
+		r.values[i], r.causes[i] = status.Reply, status.Err
+		if status.Err == nil || now.Before(status.Pending) {
+			hopeful, pending = hopeful+1, wake.Later(pending, status.Pending)
 		}
 	}
+	return r, hopeful, pending
+}
+
+func (t *tries) Status() store.OpStatus {
+	now := time.Now()
+	r, _, pending := t.collect(now)
+	if now.Before(pending) {
+		return store.OpStatus{Err: lease.ErrNoAnswer, Pending: pending}
+	}
+	return store.OpStatus{Reply: r}
+}
+
+// onMajority is an Op that runs a script on the servers. It is done once a
+// majority has confirmed it, and the others have answered, failed or had their time.
+type onMajority struct {
+	tries
+	asker
+	call wire.Call
+}
+
+// asker starts the Ops of one caller.
+type asker struct {
+	store *Store
+	ttl   time.Duration
+	wake  chan<- struct{}
+}
+
+func (a asker) on(server int, call wire.Call) store.Op {
+	call.Inline = false
+	return a.store.servers[server].Start(call, a.ttl, a.wake)
+}
+
+// onMajority leaves out the servers that are in trouble, until it needs them.
+func (a asker) onMajority(call wire.Call) store.Op {
+	o := &onMajority{tries{make([]store.Op, len(a.store.servers)), time.Now()}, a, call}
+	for i, server := range a.store.attend(a.ttl).Servers {
+		if !server.Slow && (server.Absent == nil || server.Unknown) {
+			o.ops[i] = a.on(i, call)
+		}
+	}
+	return o
+}
+
+func (o *onMajority) Status() store.OpStatus {
+	now, needed := time.Now(), o.store.needed()
+	r, hopeful, pending := o.collect(now)
 	view, confirmed := o.store.attend(o.ttl), 0
 	for i, server := range view.Servers {
 		switch {
-		case o.ops[i] == nil && hopeful < o.store.needed():
-			o.ops[i] = o.start(o.store.servers[i])
+		case o.ops[i] == nil && hopeful < needed:
+			o.ops[i] = o.on(i, o.call)
 			return o.Status()
 		case o.ops[i] == nil:
-			causes[i] = cmp.Or(server.Absent, lease.ErrNoAnswer)
-		case causes[i] == nil && o.grants && server.Young != nil:
-			causes[i] = server.Young
-		case causes[i] == nil:
+			r.causes[i] = cmp.Or(server.Absent, r.causes[i])
+		case o.call.Lease.Opens: // it stands for a grant
+			o.store.writes[i].note(r.causes[i])
+			r.causes[i] = cmp.Or(r.causes[i], server.Unfit, server.Young)
+		}
+		if r.causes[i] == nil {
 			confirmed++
 		}
 	}
 
+	lastChance := wake.Sooner(pending, o.began.Add(view.Patience))
 	switch {
 	case view.Invalid != nil:
 		return store.OpStatus{Err: view.Invalid}
-	case confirmed < o.store.needed():
-		status.Err = view.Shortfall(causes)
-	case now.Before(status.Pending):
-		status.Err = lease.ErrNoAnswer
-	default:
-		status.Reply = o.combine(replies, &view)
-		o.done = &status
+	case confirmed < needed:
+		return store.OpStatus{Err: view.Shortfall(r.causes), Pending: pending}
+	case now.Before(pending) && now.Before(lastChance):
+		return store.OpStatus{Err: lease.ErrNoAnswer, Pending: lastChance}
 	}
-	return status
+	return store.OpStatus{Reply: r}
 }
 
 // Start runs a script on the servers. Its Reply is the largest number that any gave.
 func (s *Store) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) store.Op {
-	return s.start(call, ttl, wake, func(replies []any, _ *majority.View) any {
+	return store.Then(asker{s, ttl, wake}.onMajority(call), func(r replies) store.Op {
 		largest := script.Refused
-		for _, reply := range replies {
-			n, _ := reply.(int64)
+		for _, value := range r.values {
+			n, _ := value.(int64)
 			largest = max(largest, n)
 		}
-		return largest
+		return store.Replied(largest)
 	})
-}
-
-func (s *Store) start(call wire.Call, ttl time.Duration, wake chan<- struct{}, combine func([]any, *majority.View) any) store.Op {
-	call.Inline = false
-	o := &op{store: s, ttl: ttl, grants: call.Lease.Opens, combine: combine}
-	o.start = func(server *store.Single) store.Op { return server.Start(call, ttl, wake) }
-	return o.begin()
 }
 
 // Masters names one key, since every server has them all.
 func (s *Store) Masters(wake chan<- struct{}) store.Op { return s.servers[0].Masters(wake) }
+
+// await gives an Op one try, and returns its Reply or nil.
+func (s *Store) await(op store.Op, answered <-chan struct{}) any {
+	for {
+		status := op.Status()
+		if status.Err == nil || !time.Now().Before(status.Pending) {
+			return status.Reply
+		}
+		select {
+		case <-answered:
+		case <-time.After(time.Until(status.Pending)):
+		case <-s.closed:
+			return nil
+		}
+	}
+}

@@ -26,6 +26,7 @@ import (
 // Store is the claims of one Client.
 type Store struct {
 	servers []*store.Single
+	writes  []*writeCheck // by server
 	config  store.Config
 	id      string
 	monitor
@@ -54,7 +55,7 @@ func New(rdbs []redis.UniversalClient, config store.Config, onServer func(addr s
 		if err != nil {
 			return nil, err
 		}
-		s.servers = append(s.servers, server)
+		s.servers, s.writes = append(s.servers, server), append(s.writes, &writeCheck{news: s.news})
 	}
 	return s, nil
 }
@@ -96,8 +97,11 @@ func (s *Store) forget(c *claim) {
 
 // attend returns the view for a lock with the given TTL, and keeps it up to date for a while.
 func (s *Store) attend(ttl time.Duration) majority.View {
-	for _, server := range s.servers {
+	for i, server := range s.servers {
 		server.Sender().Attend()
+		if s.writes[i].err() != nil {
+			s.probe(i)
+		}
 	}
 	return s.view(ttl)
 }
@@ -110,7 +114,8 @@ func (s *Store) view(ttl time.Duration) majority.View {
 	defer s.mu.Unlock()
 	now, standings := time.Now(), make([]wire.Standing, len(s.servers))
 	for i, server := range s.servers {
-		if standings[i] = server.Sender().Standing(now); standings[i].Addr == "" {
+		standings[i] = server.Sender().Standing(now)
+		if standings[i].Addr == "" {
 			standings[i].Addr = fmt.Sprint("server ", i+1) // Sentinel knows where it is
 		}
 	}

@@ -146,7 +146,7 @@ func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
 		go func() { each <- wait() }()
 	}
 	view := s.view(c.request.TTL)
-	patience := timing.Skip
+	patience := view.Patience
 	for _, server := range view.Servers {
 		if server.Slow {
 			patience = 0 // it has had its time

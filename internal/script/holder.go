@@ -29,12 +29,16 @@ func (r *Request) Settle(token int64) wire.Call { return r.asHolder(settle, toke
 type Stamp struct {
 	Token  int64
 	Weight int
+	Runs   string // the ShortRunID of each server on which it holds, with a dot between two
 }
 
 // Stamp returns the call that records s with a ticket that holds under token. Done reads its reply.
 func (r *Request) Stamp(token int64, s Stamp) wire.Call {
 	call := r.asHolder(stamp, token)
 	call.Args = append(call.Args, decimal(s.Token), decimal(int64(s.Weight)))
+	if s.Runs != "" {
+		call.Args = append(call.Args, s.Runs)
+	}
 	return call
 }
 

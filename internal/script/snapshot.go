@@ -3,6 +3,7 @@ package script
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strconv"
@@ -25,14 +26,17 @@ type Snapshot struct {
 	Kind    Kind
 	Foreign time.Duration // the time left, if it is another library's lock
 	Members []Member      // holders by token, then waiters in order
+	Broken  []string      // in a Survey, the owners that were broken while they had a MinHold
 }
 
 // Member is an owner that holds or waits, described by its oldest ticket.
 type Member struct {
 	Owner, Host, Label        string
 	PID, Count, Weight, Limit int
-	Token                     int64 // 0 while it waits
-	Stamp                     int64 // its token in a quorum, if that is recorded here
+	Token                     int64    // 0 while it waits
+	Stamp                     int64    // its token in a quorum, if that is recorded here
+	Runs                      []string // those of its Stamp
+	Kept                      KeptTicket
 	IsCandidate               bool
 	Candidate                 string // encoded
 	Age, TimeLeft             time.Duration
@@ -71,12 +75,21 @@ func BreakOwners(key string, ids []string) wire.Call {
 // ParseSnapshot reads the reply to Inspect.
 func ParseSnapshot(reply any) (Snapshot, error) {
 	var (
-		ttl, micros int64
-		flat        []any
+		ttl, micros  int64
+		flat, broken []any
 	)
-	switch err := scan(reply, &ttl, &micros, &flat); {
-	case err != nil:
+	if err := scan(reply, &ttl, &micros, &flat, &broken); err != nil {
 		return Snapshot{}, err
+	}
+	snapshot, err := parseLock(ttl, micros, flat)
+	for _, id := range broken {
+		snapshot.Broken = append(snapshot.Broken, fmt.Sprint(id))
+	}
+	return snapshot, err
+}
+
+func parseLock(ttl, micros int64, flat []any) (Snapshot, error) {
+	switch {
 	case len(flat) == 0 && ttl == -1:
 		return Snapshot{}, errors.New("the key is not a lock")
 	case len(flat) == 0:
@@ -129,8 +142,17 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 			p.Age = age
 			p.describe(t[4])
 		}
-		about := words(append(strings.Split(t[4], ","), "", "", "", ""))
+		about := words(append(strings.Split(t[4], ","), "", "", "", "", ""))
 		p.TimeLeft, p.Stamp = max(p.TimeLeft, left), max(p.Stamp, about.number(4))
+		if about[5] != "" {
+			p.Runs = append(p.Runs, strings.Split(about[5], ".")...)
+		}
+		if t[2] == "kept" {
+			p.Kept.Count++
+		}
+		if t[2] == "kept" && left > p.Kept.TimeLeft {
+			p.Kept = KeptTicket{ID: field[len("~t:"):], Age: age, TimeLeft: left, Count: p.Kept.Count, about: t[4], channel: t[5]}
+		}
 	}
 
 	if settled := split(fields["~settled"], 2); owners[settled[0]] != nil {

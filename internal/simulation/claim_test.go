@@ -17,20 +17,16 @@ type member struct {
 	quorum *quorum
 	roster majority.Roster
 	claims []*claim
-	seen   []condition
-}
-
-// condition is as much of a server as a claim is woken for.
-type condition struct {
-	runID                 string
-	slow, absent, meeting bool
+	seen   []majority.Condition
 }
 
 func (m *member) view() majority.View {
 	var standings []wire.Standing
 	for _, l := range m.links {
 		l.attend()
-		standings = append(standings, l.standing())
+		standing := l.standing()
+		standing.ClockAhead, standing.ClockKnown = l.node.skew, standing.Known && !m.flaw.anyClockCounts
+		standings = append(standings, standing)
 	}
 	grace := m.quorum.ttl
 	if m.flaw.youngCount {
@@ -45,10 +41,7 @@ func (m *member) view() majority.View {
 
 func (m *member) wakeClaims() {
 	view := m.view()
-	var conditions []condition
-	for _, s := range view.Servers {
-		conditions = append(conditions, condition{s.RunID, s.Slow, s.Absent != nil, view.Meeting})
-	}
+	conditions := view.Conditions()
 	if !slices.Equal(conditions, m.seen) {
 		m.seen = conditions
 		for _, k := range m.claims {
@@ -107,6 +100,9 @@ func (k *claim) step() {
 	}
 	for _, i := range out.Stamp {
 		k.sendStamp(i)
+	}
+	if out.Inquiry != nil {
+		k.inquire(out.Inquiry)
 	}
 	for _, i := range out.Check {
 		k.open[i].step(lease.Check{})

@@ -16,12 +16,16 @@ type quorumCall struct {
 	try        bool
 	stay       time.Duration
 	downgrades bool
+	minHold    time.Duration
 	onReturn   func()
 
 	token    int64 // once it has entered
 	weight   int
 	returned bool
 	followed bool // by an entry that excludes it
+
+	keptUntil      time.Time
+	keptByMajority bool
 }
 
 func (m *member) wish(weight int) script.Request {
@@ -37,6 +41,10 @@ func (m *member) newQuorumCall() {
 	}
 	k := m.start(wish, m.upTo(pick(m.world, m.latency, m.latency, ttl/4, 3*ttl/2)), func() {})
 	k.downgrades = wish.Weight > 1 && m.chance(.4)
+	if m.quorum.keeps && !k.downgrades && m.chance(.5) {
+		k.minHold = m.upTo(longestMinHold)
+		m.after(m.upTo(longestMinHold), m.repair)
+	}
 	if m.chance(.1) {
 		m.after(m.upTo(pick(m.world, m.latency, ttl)), func() {
 			if k.token == 0 {
@@ -79,7 +87,7 @@ func (k *quorumCall) look() {
 		k.leave()
 	case status.State == lease.Ended:
 		k.release()
-		k.after(k.upTo(k.stay+k.latency), func() {
+		k.after(k.upTo(k.stay+k.latency)+min(status.Answer.Due, timing.Skip), func() {
 			if !k.returned {
 				k.claim = k.newClaim(k.request, k.look)
 			}
@@ -118,6 +126,9 @@ func (k *quorumCall) leaveOnceDowngraded() {
 func (k *quorumCall) leave() {
 	if !k.returned {
 		k.log("%s leaves", k.request.ID)
+		if k.token != 0 && k.minHold > 0 {
+			k.keep(k.minHold)
+		}
 		k.returned = true
 		k.release()
 		k.calls--

@@ -15,6 +15,7 @@ func (q *quorum) entered(k *quorumCall) {
 		if earlier.request.Weight > q.limit-k.request.Weight && k.token <= earlier.token {
 			q.violated("token order", "%s has %d, after %s had %d", k.request.ID, k.token, earlier.request.ID, earlier.token)
 		}
+		q.checkMinHold(k, earlier)
 		earlier.followed = earlier.followed || earlier.weight > q.limit-k.weight
 	}
 	q.entries = append(q.entries, k)

@@ -18,16 +18,16 @@ func newServers(t *testing.T) (servers []*server) {
 
 func TestQuorumSeeds(t *testing.T) {
 	servers, count := newServers(t), max(*seeds/seedsPerQuorumSeed, min(*seeds, fewSeeds))
-	holds, downgrades, restarts := 0, 0, 0
+	holds, downgrades, restarts, copies := 0, 0, 0, 0
 	for i := range count {
 		q := simulateQuorum(servers, *firstSeed+i, flaw{})
 		requireNoViolation(t, q.world, *firstSeed+i)
-		holds, downgrades = holds+len(q.entries), downgrades+q.downgrades
+		holds, downgrades, copies = holds+len(q.entries), downgrades+q.downgrades, copies+q.copies
 		for _, n := range q.nodes {
 			restarts += n.restarts
 		}
 	}
-	t.Logf("%d seeds, %d holds, %d downgrades, %d restarts", count, holds, downgrades, restarts)
+	t.Logf("%d seeds, %d holds, %d downgrades, %d restarts, %d copies of a MinHold", count, holds, downgrades, restarts, copies)
 }
 
 func TestQuorumSeedReplaysExactly(t *testing.T) {
@@ -48,7 +48,9 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		from   uint64
 	}{
 		"young servers count":     {flaw{youngCount: true}, "exclusion", 144},
-		"no stamp":                {flaw{noStamp: true}, "token order", 0},
+		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 0},
+		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
+		"no stamp":                {flaw{noStamp: true}, "token order", 27},
 		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
 		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 2},
 	} {

@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/guard/guard/internal/majority"
@@ -11,17 +12,20 @@ import (
 const (
 	mostServers = 5
 	mostSkew    = ttl / 10 // either way
+	farAhead    = time.Minute
 	forever     = 24 * time.Hour
 )
 
 // quorum is the run of one seed on several servers.
 type quorum struct {
 	*world
-	ttl  time.Duration // of every call, since a restart is sat out for the caller's own
-	calm bool          // nothing fails that ever worked
+	ttl   time.Duration // of every call, since a restart is sat out for the caller's own
+	keeps bool          // some calls have a MinHold
+	calm  bool          // nothing fails that ever worked
 
 	unseen       func() []int // the servers that a new client will never reach
 	restartsLeft int
+	copies       int
 
 	members []*member
 	entries []*quorumCall // in the order of entry
@@ -34,24 +38,39 @@ func simulateQuorum(servers []*server, seed uint64, f flaw) *quorum {
 	w.limit = limits[w.kind]
 	w.latency = pick(w, 20*time.Microsecond, time.Millisecond, 20*time.Millisecond)
 	w.faultRate = pick(w, 0, 0, .03, .1, .2, .4)
-	q := &quorum{world: w, ttl: pick(w, ttl, ttl, 3*ttl)}
+	q := &quorum{world: w, ttl: pick(w, ttl, ttl, 3*ttl), keeps: w.chance(.4)}
 	w.log("%s on %d servers, TTL %v, latency %v, fault rate %v", w.kind, size, q.ttl, w.latency, w.faultRate)
 
 	q.startServers()
 	q.planCuts()
+	if w.chance(.15) {
+		q.spoilOne()
+	}
 	for range 2 {
 		q.join()
 	}
 	w.after(w.upTo(pick(w, w.latency, ttl, faultsLast/2)), q.join)
 	w.play(q.checkEntries)
-	w.checkProgress(q.ttl + 2*mostSkew)
+	w.checkProgress(q.linger())
 
 	if w.violation == nil && w.chance(.25) {
 		q.rush()
 		w.play(q.checkEntries)
-		w.checkProgress(q.ttl + 2*mostSkew)
+		w.checkProgress(q.linger())
 	}
 	return q
+}
+
+// linger is how long a key may stay after the last call.
+func (q *quorum) linger() time.Duration {
+	linger := q.ttl + 2*mostSkew
+	if q.keeps {
+		linger += longestMinHold
+	}
+	if q.flaw.anyClockCounts {
+		linger += farAhead
+	}
+	return linger
 }
 
 func (q *quorum) startServers() {
@@ -91,6 +110,19 @@ func (q *quorum) planCuts() {
 	minority := func() []int { return q.Perm(n)[:n-majority.Of(n)] }
 	dead := minority()
 	q.unseen = pick(q.world, func() []int { return nil }, func() []int { return dead }, minority, func() []int { return minority()[q.IntN(2):] })
+}
+
+// spoilOne leaves a server answering, but of no use. Clients are then cut off from another only for a while.
+func (q *quorum) spoilOne() {
+	n := pick(q.world, q.nodes[1:]...)
+	if q.chance(.5) {
+		n.skew = farAhead
+		q.log("%s has its clock a minute ahead", n.name)
+	} else {
+		n.command("SET", key, "stray", "PX", strconv.FormatInt(faultsLast.Milliseconds(), 10))
+		q.log("%s has a stray key", n.name)
+	}
+	q.unseen = func() []int { return nil }
 }
 
 // join adds a client, which knows nothing of the servers' past.

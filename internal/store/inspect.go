@@ -28,19 +28,10 @@ type Target struct {
 
 // Inspect reads a lock, and with durable only as no failover will undo it.
 func (s *Single) Inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}) Op {
-	return inspecting{s.Start(script.Inspect(key, durable), ttl, wake)}
-}
-
-type inspecting struct{ Op }
-
-func (op inspecting) Status() OpStatus {
-	status := op.Op.Status()
-	if status.Err == nil {
-		var found Inspection
-		found.Snapshot, found.Conflict = script.ParseSnapshot(status.Reply)
-		status.Reply = found
-	}
-	return status
+	return Then(s.Start(script.Inspect(key, durable), ttl, wake), func(reply any) Op {
+		snapshot, conflict := script.ParseSnapshot(reply)
+		return Replied(Inspection{Snapshot: snapshot, Conflict: conflict})
+	})
 }
 
 // Break ends holds. Its Reply is that of script.Break.

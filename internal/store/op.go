@@ -38,6 +38,32 @@ type OpStatus struct {
 	Pending time.Time // if ahead, a send is out and its silence means nothing yet
 }
 
+// Then returns an Op that goes on as the one that next makes of the first one's Reply.
+func Then[Reply any](first Op, next func(Reply) Op) Op { return &sequence[Reply]{first, next} }
+
+type sequence[Reply any] struct {
+	Op
+	next func(Reply) Op // nil once it has been called
+}
+
+func (s *sequence[Reply]) Status() OpStatus {
+	status := s.Op.Status()
+	if status.Err != nil || s.next == nil {
+		return status
+	}
+	reply, _ := status.Reply.(Reply)
+	s.Op, s.next = s.next(reply), nil
+	return s.Op.Status()
+}
+
+// Replied returns an Op that is done.
+func Replied(reply any) Op { return replied{reply} }
+
+type replied struct{ reply any }
+
+func (replied) Retry()             {}
+func (r replied) Status() OpStatus { return OpStatus{Reply: r.reply} }
+
 // Start sends call on behalf of a lock with the given TTL.
 func (s *Single) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) Op {
 	// A repeat would only take bandwidth from a request that is merely large.
@@ -95,13 +121,15 @@ func (op *singleOp) onReply(reply wire.Reply) {
 	switch {
 	case op.status.Err == nil:
 	case reply.Err != nil:
-		if op.status.Err = reply.Err; reply.NotRun() {
+		op.status.Err = reply.Err
+		if reply.NotRun() {
 			op.inDoubt--
 		}
 	case reply.Unacked != nil || reply.Barred != nil:
 		op.status.Err = cmp.Or(reply.Unacked, reply.Barred)
 	default:
-		if op.status.Reply, op.status.Err = reply.Value, nil; !reply.Resent {
+		op.status.Reply, op.status.Err = reply.Value, nil
+		if !reply.Resent {
 			op.inDoubt--
 		}
 	}

@@ -201,7 +201,17 @@ const (
 
 	// TryAgain spaces the tries at a server that a rival is about to give back.
 	TryAgain = 5 * time.Millisecond
+
+	// ClocksApart is how far a server's clock may be from the others'.
+	ClocksApart = time.Second
+
+	// LagsFor is how long a server must have been far slower than the others before that is logged.
+	LagsFor = 2 * time.Second
 )
+
+// FarSlower is how long a server may take where a majority takes the usual time.
+// It shortens Skip, so that a call which goes on without the server is in by FirstTry.
+func FarSlower(usual time.Duration) time.Duration { return 100*time.Millisecond + 2*usual }
 
 // Connections.
 const (

@@ -100,6 +100,7 @@ func (i info) past(now time.Time) trust.Server {
 type eviction struct {
 	name            string // empty if it does not say
 	withTTL, anyKey bool
+	full            bool
 }
 
 func (i info) eviction() eviction {
@@ -108,7 +109,8 @@ func (i info) eviction() eviction {
 		return eviction{withTTL: i.text("redis_version") != "" && !strings.Contains(string(i), "\nused_memory")}
 	}
 	limited := i.text("maxmemory") != "0" && name != "noeviction"
-	return eviction{name: name, withTTL: limited && strings.HasPrefix(name, "volatile"), anyKey: limited && !strings.HasPrefix(name, "volatile")}
+	full := name == "noeviction" && i.number("maxmemory") > 0 && i.number("used_memory") > i.number("maxmemory")
+	return eviction{full: full, name: name, withTTL: limited && strings.HasPrefix(name, "volatile"), anyKey: limited && !strings.HasPrefix(name, "volatile")}
 }
 
 // parseRole reads ROLE's reply: master, offset, and each replica's host, port and

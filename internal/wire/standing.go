@@ -3,6 +3,8 @@ package wire
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -24,6 +26,11 @@ type Standing struct {
 
 	Lag time.Duration // what its last answer took, or its present silence if that is longer
 	Err error
+
+	Unfit error // why it should not count although it answers, by its INFO
+
+	ClockAhead time.Duration // of this process's wall clock, at the last poll
+	ClockKnown bool
 }
 
 // contact follows the requests to a member. A nil one does nothing.
@@ -92,6 +99,14 @@ func (s *Sender) Standing(now time.Time) Standing {
 	}
 	if run != nil {
 		standing.RunID, standing.Started = run.id, run.started
+		if policy := run.eviction.Load(); policy.anyKey && !s.AllowEviction {
+			standing.Unfit = fmt.Errorf("%w: under maxmemory-policy %s it may evict a held lock", ErrUnsuitable, policy.name)
+		} else if policy.full {
+			standing.Unfit = errors.New("it is full: it uses more than its maxmemory, and refuses writes")
+		}
+		if at := run.polled.Load(); at != nil {
+			standing.ClockAhead, standing.ClockKnown = at.remote.Sub(at.local.Round(0)), true
+		}
 	}
 	if c.closed.Load() {
 		standing.Err = redis.ErrClosed

@@ -363,10 +363,12 @@ local function settle(t, token)
   if mayPass(t) then pending[SETTLED] = t.owner .. ' ' .. token end
 end
 
--- stamp records with a ticket the token by which its holder is known in a quorum.
-local function stamp(t, token)
-  local described, candidate, stamped = string.match(t.about, '^([^,]*,[^,]*,[^,]*),?([^,]*),?(%d*)')
+-- stamp records with a ticket the token by which its holder is known in a quorum,
+-- and if given the runs of the servers on which it holds.
+local function stamp(t, token, runs)
+  local described, candidate, stamped, rest = string.match(t.about, '^([^,]*,[^,]*,[^,]*),?([^,]*),?(%d*)(.*)$')
   t.about = string.format('%s,%s,%d', described, candidate, math.max(token, tonumber(stamped) or 0))
+    .. (runs and ',' .. runs or rest)
   putTicket(t)
 end
 

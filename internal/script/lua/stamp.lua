@@ -2,7 +2,8 @@
 -- lock. Later tokens on this server will exceed that one. Stamps may come in any order.
 --
 -- KEYS  the lock
--- ARGV  ticket id; its token on this server; the quorum's token; the weight
+-- ARGV  ticket id; its token on this server; the quorum's token; the weight;
+--       optionally, the runs on which it holds
 -- Reply 1, or 0 if it no longer holds
 
 --include lock.lua
@@ -10,7 +11,7 @@
 if not holds(ARGV[1], ARGV[2]) then return 0 end
 local t, token, weight = getTicket(ARGV[1]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local o = getOwner(t.owner)
-stamp(t, token)
+stamp(t, token, ARGV[5])
 lock.last = math.max(lock.last, token)
 if weight < o.weight then
   lock.used, o.weight = lock.used - o.weight + weight, weight

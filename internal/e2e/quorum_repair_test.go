@@ -1,0 +1,173 @@
+package e2e
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+// keepWithout takes a MinHold that one server does not hear of.
+func (q *quorum) keepWithout(away *member, d time.Duration) (until time.Time) {
+	p := q.warmPeer()
+	p.to[away].Down()
+	until = time.Now().Add(d)
+	require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(d)))
+	require.NoError(q, p.Close())
+	return until
+}
+
+// restartAndAwait returns once the server counts again. It looks at no lock that a test uses.
+func (q *quorum) restartAndAwait(m *member) {
+	m.restart()
+	q.until("the server is older than the TTL", func() bool { return m.uptime() > ttl+time.Second })
+}
+
+// eachPlace runs a test with each server of the order in the leading part, and once on real servers.
+func eachPlace(t *testing.T, test func(q *quorum, lead, second, third *member)) {
+	for at, place := range []string{"first", "second", "last"} {
+		t.Run(place, func(t *testing.T) {
+			simulatedQuorum(t, 3, func(q *quorum) {
+				s := q.inOrder()
+				test(q, s[at], s[(at+1)%3], s[(at+2)%3])
+			})
+		})
+	}
+	t.Run("redis", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("real servers take a TTL to count")
+		}
+		q := agedRealQuorum(t)
+		s := q.inOrder()
+		test(q, s[2], s[0], s[1])
+	})
+}
+
+func TestMinHoldThatIsLeftOnOneServerIsHeededAndCopiedBack(t *testing.T) {
+	for how, wait := range map[string]guard.Option{"NoWait": guard.NoWait(), "MaxWait": guard.MaxWait(time.Second)} {
+		t.Run(how, func(t *testing.T) {
+			eachPlace(t, func(q *quorum, has, restarts, away *member) {
+				q.keepWithout(away, time.Hour)
+				q.restartAndAwait(restarts)
+				require.ErrorIs(q, q.peer().guard().WithLock(q.ctx, q.mustNotRun, wait), guard.ErrBusy)
+				q.untilHeldEverywhere()
+				has.front.Down()
+				q.requireBusy(q.peer().process)
+			})
+		})
+	}
+}
+
+func TestCopyOfAMinHoldEndsWithIt(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		until := q.keepWithout(q.members[0], 10*time.Second)
+		q.restartAndAwait(q.members[1])
+		q.lock(q.peer().process)
+		assert.WithinRange(q, time.Now(), until, until.Add(100*time.Millisecond))
+	})
+}
+
+func TestMinHoldOutlastsARollingRestartIfItIsListedInBetween(t *testing.T) {
+	eachPlace(t, func(q *quorum, a, b, c *member) {
+		p := q.warmPeer()
+		lease := q.lock(p.process, guard.MinHold(time.Hour))
+		require.NoError(q, lease.Unlock())
+		require.NoError(q, p.Close())
+		for _, m := range []*member{a, b, c} {
+			m.restart()
+			operator := q.peer()
+			q.until("the server has the hold again", func() bool {
+				for _, err := range operator.List(q.ctx) {
+					require.NoError(q, err)
+				}
+				return len(m.counts()) == 1
+			})
+			require.NoError(q, operator.Close())
+		}
+		p = q.peer(guard.RestartGrace(0))
+		q.requireBusy(p.process)
+		assert.Equal(q, lease.Token(), q.inspect(p.process).Holders[0].Token)
+	})
+}
+
+// The holder is cut off from the servers that restart, so it can neither know nor tell.
+func TestHolderWhoseTicketIsOlderThanTheOtherServersIsHeeded(t *testing.T) {
+	test := func(q *quorum, has int, restarts ...int) {
+		p := q.peer(guard.TTL(time.Hour))
+		lease := q.lock(p.process)
+		q.untilHeldEverywhere()
+		for _, i := range restarts {
+			p.to[q.members[i]].Down()
+			q.members[i].restart()
+		}
+		for _, wait := range []guard.Option{guard.NoWait(), guard.MaxWait(time.Second)} {
+			require.ErrorIs(q, q.peer(guard.TTL(time.Hour)).guard().WithLock(q.ctx, q.mustNotRun, wait), guard.ErrBusy)
+		}
+		require.NoError(q, lease.Context().Err())
+		q.members[has].untilTickets(1)
+	}
+	for range 6 { // the order of the servers is random
+		simulatedQuorum(t, 3, func(q *quorum) {
+			for _, m := range q.members {
+				m.restart()
+			}
+			test(q, 0, 1, 2)
+		})
+	}
+	t.Run("redis", func(t *testing.T) { test(realQuorum(t), 0, 1, 2) })
+}
+
+func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
+	for how, lose := range map[string]func(*quorum, *member){
+		"another dies":     func(_ *quorum, m *member) { m.front.Down() },
+		"another restarts": (*quorum).restartAndAwait,
+	} {
+		t.Run(how, func(t *testing.T) {
+			eachPlace(t, func(q *quorum, away, lost, _ *member) {
+				p := q.warmPeer()
+				require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
+				q.untilHeldEverywhere()
+				p.to[away].Down()
+				require.NoError(q, p.Break(q.ctx, name))
+				lose(q, lost)
+				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()))
+				away.untilTickets(0)
+			})
+		})
+	}
+}
+
+// A client of an earlier release leaves no record of its Break, and nor does DEL.
+func TestMinHoldThatOlderServersLackIsRemoved(t *testing.T) {
+	eachPlace(t, func(q *quorum, has, b, c *member) {
+		p := q.warmPeer()
+		require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
+		q.untilHeldEverywhere()
+		b.admin.Del(q.ctx, key)
+		c.admin.Del(q.ctx, key)
+		require.NoError(q, p.guard().WithLock(q.ctx, nothing))
+		has.untilTickets(0)
+	})
+}
+
+func TestCopyDuringABreakDoesNotUndoIt(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		s := q.members
+		q.keepWithout(s[2], time.Hour)
+		inspector := q.peer()
+		late := inspector.to[s[2]].Trap(redistest.HoldRequest, isAcquire) // a copy looks like one
+		go func() { _, _ = inspector.Inspect(context.Background(), name) }()
+		q.wait(late.Sprung)
+		require.NoError(q, q.peer().Break(q.ctx, name))
+		late.Release()
+		q.settle()
+		assert.Zero(q, s[2].tickets())
+		time.Sleep(ttl)
+		q.untilAllFree()
+	})
+}
