@@ -8,6 +8,7 @@ import (
 
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/owner"
+	"github.com/guard/guard/internal/quorum"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -102,6 +103,9 @@ func (l *lock) call(ctx context.Context, opts []Option) (*engine.Call, settings,
 			return nil, s, invalid(l.name, notInQuorum("WithOwner"))
 		}
 		r.Owner = script.NamedOwner(name)
+	}
+	if l.client.quorum {
+		r.Owner = quorum.Joined(ctx)
 	}
 	return l.client.engine.NewCall(r), s, nil
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -74,15 +75,39 @@ func TestRunsOnAQuorumExcludeEachOther(t *testing.T) {
 	s.expect(exitBusy, "guard run data --wait 2 -- true")
 }
 
-func TestANestedRunInheritsTheQuorumButCannotReenter(t *testing.T) {
+func TestANestedRunInheritsTheQuorumAndReenters(t *testing.T) {
 	s, servers := newQuorumShell(t)
 	assert.Contains(t, s.expect(0, "GUARD_REDIS_URL=bad guard --redis $A run --redis $B a --redis $C -- guard run b -- printenv GUARD_REDIS_URL"),
 		"redis://"+servers[0].Addr+" redis://"+servers[1].Addr+" redis://"+servers[2].Addr+"\n")
-	assert.Contains(t, s.expect(exitConflict, "guard run a -- guard run b -- guard run a -- true"), "enclosing guard run holds a")
-	s.expect(exitConflict, "guard run r --read -- guard run r --read -- true")
+	s.expect(0, `guard run a -- sh -c '[ $GUARD_TOKEN = $(guard run b -- guard run a -- guard run a -- printenv GUARD_TOKEN) ]'`)
+	s.expect(0, "guard run r --read -- guard run r --read -- true")
+	s.expect(0, "guard run r -- guard run r --read -- true")
+	s.expect(exitConflict, "guard run r --read -- guard run r -- true")
+	assert.Contains(t, s.expect(0, "guard run r --write -- guard run r --read -- sh -c 'sleep 0.2; guard show r --json'"), `"reading": false`)
+	assert.Contains(t, s.expect(exitConflict, `guard run a -- sh -c 'unset $(env | grep -o "^GUARD_TOKEN_[0-9A-F]*"); guard run a -- true'`), "cannot re-enter")
 
-	s.env = append(s.env, strings.TrimSpace(s.expect(0, "guard run a -- env | grep ^GUARD_OWNER_")))
+	s.env = append(s.env, strings.Fields(s.expect(0, "guard run a -- env | grep '^GUARD_[A-Z]*_[0-9A-F]*='"))...)
 	s.expect(0, "guard run a -- true") // it has outlived that run
+	s.hold("a", stay)
+	s.expect(exitBusy, "guard run a --wait 0 -- true")
+}
+
+func TestANestedRunOnAQuorumHoldsAfterTheEnclosingOneIsGone(t *testing.T) {
+	s, servers := newQuorumShell(t)
+	servers[0].Kill()
+	outer := s.hold("job", `env | grep "^GUARD_[A-Z]*_[0-9A-F]*=" >inherited; echo ready; until [ -e outer ]; do sleep 0.05; done`)
+	stranger := s.env
+	s.env = append(slices.Clone(stranger), strings.Fields(s.expect(0, "cat inherited"))...)
+	inner := s.hold("job --min-hold 1h", "echo ready; until [ -e inner ]; do sleep 0.05; done")
+	s.env = stranger
+	s.expect(0, "touch outer")
+	status, output := outer.finish()
+	require.Zero(t, status, output)
+	s.expect(exitBusy, "guard run job --wait 0 -- true")
+	s.expect(0, "touch inner")
+	status, output = inner.finish()
+	require.Zero(t, status, output)
+	s.expect(exitBusy, "guard run job --wait 0 -- true")
 }
 
 func TestMinHoldAndBreakOnAQuorum(t *testing.T) {

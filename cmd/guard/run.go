@@ -20,17 +20,12 @@ func (j *job) run(client *guard.Client, server *connection) error {
 	defer interrupt(nil)
 	stopWatching := j.watchWait(waiting, client, signals, interrupt)
 
-	// One variable for each lock, so that nested runs of other names stay apart.
-	variable := fmt.Sprintf("GUARD_OWNER_%.8X", sha256.Sum256([]byte(server.prefix+"\x00"+j.name)))
-	var owner string // a quorum has none
-	if !server.isQuorum() {
-		owner = j.owner(waiting, client, os.Getenv(variable))
-	} else if err := j.refuseNesting(waiting, client, os.Getenv(variable)); err != nil {
-		return cmp.Or(context.Cause(waiting), err)
-	}
+	// Variables for each lock, so that nested runs of other names stay apart.
+	lockID := fmt.Sprintf("%.8X", sha256.Sum256([]byte(server.prefix+"\x00"+j.name)))
+	ownerVariable, tokenVariable := "GUARD_OWNER_"+lockID, "GUARD_TOKEN_"+lockID
 	var result outcome
 	var unconfirmed error
-	err := j.withLock(waiting, client, owner, func(ctx context.Context, h hold) {
+	inside := func(ctx context.Context, h hold) {
 		stopWatching()
 		if ctx.Err() != nil {
 			return
@@ -38,13 +33,23 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		expiries, stopProving := h.watchExpiry(ctx)
 		defer stopProving()
 		start, confirm := h.keepForMinHold(ctx)
+		inherited := []string{fmt.Sprint("GUARD_TOKEN=", h.token), ownerVariable + "=" + cmp.Or(h.owner, processID(hostname(), os.Getpid()))}
+		if server.isQuorum() {
+			inherited = append(inherited, fmt.Sprint(tokenVariable, "=", h.token))
+		}
 		result = supervise(work{
 			command: j.command, stop: j.stop, maxHold: j.maxHold,
-			env:     slices.Concat(os.Environ(), server.environment(), []string{fmt.Sprint("GUARD_TOKEN=", h.token), variable + "=" + cmp.Or(owner, processID(hostname(), os.Getpid()))}),
+			env:     slices.Concat(os.Environ(), server.environment(), inherited),
 			signals: signals, expiries: expiries, lost: ctx.Done(), started: start,
 		})
 		unconfirmed = confirm(result.lost, signals)
-	})
+	}
+	var err error
+	if server.isQuorum() {
+		err = j.withQuorumLock(waiting, client, inheritedRun(ownerVariable, tokenVariable), inside)
+	} else {
+		err = j.withLock(waiting, client, j.owner(waiting, client, os.Getenv(ownerVariable)), inside)
+	}
 
 	switch cause := context.Cause(waiting); {
 	case cause != nil:
@@ -75,29 +80,6 @@ func (j *job) owner(ctx context.Context, client *guard.Client, inherited string)
 		}
 	}
 	return rand.Text()
-}
-
-// refuseNesting keeps a run on a quorum from waiting for the enclosing run, whose
-// processID it has inherited. Nor may it just go ahead, since it could outlive that run.
-func (j *job) refuseNesting(ctx context.Context, client *guard.Client, inherited string) error {
-	if inherited == "" {
-		return nil
-	}
-	state, err := client.Inspect(ctx, j.name)
-	if slices.ContainsFunc(state.Holders, func(h guard.Entry) bool { return processID(h.Host, h.PID) == inherited }) {
-		return exitError{status: exitConflict, err: fmt.Errorf(
-			"an enclosing guard run holds %s, and a nested run cannot re-enter on a quorum; run the command without it", printable(j.name))}
-	}
-	return err
-}
-
-// processID stands in for an owner on a quorum. A token would not do, since
-// Inspect has to guess a new one if a server is slow.
-func processID(host string, pid int) string { return fmt.Sprint(pid, "@", host) }
-
-func hostname() string {
-	name, _ := os.Hostname() // the library makes do without it too
-	return name
 }
 
 func holds(state guard.State, owner string) bool {

@@ -90,6 +90,9 @@ func (c *Claim) Request() script.Request {
 	if c.status.State == lease.Granted {
 		r.Try, r.Beside, r.TopUp = false, "", c.alone()
 	}
+	if c.joins() {
+		r.Reenter = script.AnyToken
+	}
 	return r
 }
 
@@ -151,7 +154,11 @@ func (s *step) dropEnded() {
 		s.giveBack(i)
 		next := &s.votes[i]
 		var pause *trust.Pause
-		switch answer := v.ticket.Answer; answer.Status {
+		answer := v.ticket.Answer
+		if s.joins() && answer.Status == script.Gone { // its owner may yet top up there
+			answer.Status = script.Busy
+		}
+		switch answer.Status {
 		case script.Gone:
 			if s.status.State == lease.Granted {
 				next.brokenOn = v.runID // to ask again could undo a Break

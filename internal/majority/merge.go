@@ -66,7 +66,9 @@ func (s *Survey) sum(o *owner) (sum script.Member, tokens []int64, left []time.D
 		sum.Stamp, sum.Weight = max(sum.Stamp, p.Stamp), min(sum.Weight, p.Weight)
 		sum.Kept.TimeLeft = max(sum.Kept.TimeLeft, p.Kept.TimeLeft)
 		if p.Token != 0 {
-			tokens, left, sum.Age = append(tokens, p.Token), append(left, p.TimeLeft), min(sum.Age, p.Age)
+			// Where processes share a hold, each must be able to rely on the time, whichever of them leaves.
+			assured := cmp.Or(max(p.FirstExpiry, p.Kept.TimeLeft), p.TimeLeft)
+			tokens, left, sum.Age = append(tokens, p.Token), append(left, assured), min(sum.Age, p.Age)
 		}
 	}
 	sum.Count, sum.Token = 1, 0

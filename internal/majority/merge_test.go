@@ -89,6 +89,9 @@ func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
 	want := writes("x", 7, 7)
 	want.Count, want.Age, want.TimeLeft = 1, 2, 20
 	require.Equal(t, shows(want), surveyOf(held(3, 30), held(2, 10), held(4, 20)).Merge().Snapshot)
+	shared := held(2, 30)
+	shared.Members[0].FirstExpiry = 15
+	require.EqualValues(t, 15, surveyOf(shared, shared).Merge().Members[0].TimeLeft, "either of two processes may leave")
 	want.TimeLeft = 0
 	require.Equal(t, shows(want), surveyOf(held(2, 20), shows()).Merge().Snapshot)
 }

@@ -30,6 +30,9 @@ func (s *step) wait() {
 		s.wakeBy(s.now.Add(timing.Skip))
 		s.report(lease.Status{Err: err})
 		return
+	case s.joins():
+		s.join()
+		return
 	}
 	for granted, i := range route {
 		switch v := &s.votes[i]; {

@@ -75,9 +75,11 @@ func (s *Store) Open(request script.Request, signal chan<- struct{}) store.Claim
 		s.mu.Unlock()
 		return c.join(request, signal)
 	}
-	request.Owner = script.Owner{ID: request.ID, Field: request.ID}
+	if request.Owner.Token == 0 {
+		request.Owner = script.Owner{ID: request.ID, Field: request.ID}
+	}
 	c, first := newClaim(s, request, signal)
-	s.claims[request.ID] = c
+	s.claims[request.Owner.ID] = c
 	s.mu.Unlock()
 
 	c.step(nil)
@@ -92,7 +94,9 @@ func (s *Store) lastQueued(key string) *atomic.Bool {
 func (s *Store) forget(c *claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.claims, c.request.ID)
+	if s.claims[c.request.Owner.ID] == c { // a later try to join may have taken its place
+		delete(s.claims, c.request.Owner.ID)
+	}
 }
 
 // attend returns the view for a lock with the given TTL, and keeps it up to date for a while.

@@ -34,6 +34,9 @@ type Stamp struct {
 
 // Stamp returns the call that records s with a ticket that holds under token. Done reads its reply.
 func (r *Request) Stamp(token int64, s Stamp) wire.Call {
+	if r.Reenter != 0 { // a reader inside a writer must not downgrade it
+		s.Weight = r.Limit
+	}
 	call := r.asHolder(stamp, token)
 	call.Args = append(call.Args, decimal(s.Token), decimal(int64(s.Weight)))
 	if s.Runs != "" {

@@ -41,6 +41,9 @@ type Member struct {
 	Candidate                 string // encoded
 	Age, TimeLeft             time.Duration
 
+	// FirstExpiry is the time left of its shortest lease, if it has tickets that are not kept.
+	FirstExpiry time.Duration
+
 	next string
 }
 
@@ -149,6 +152,8 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 		}
 		if t[2] == "kept" {
 			p.Kept.Count++
+		} else if p.FirstExpiry == 0 || left < p.FirstExpiry {
+			p.FirstExpiry = left
 		}
 		if t[2] == "kept" && left > p.Kept.TimeLeft {
 			p.Kept = KeptTicket{ID: field[len("~t:"):], Age: age, TimeLeft: left, Count: p.Kept.Count, about: t[4], channel: t[5]}

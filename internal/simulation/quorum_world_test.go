@@ -63,9 +63,9 @@ func simulateQuorum(servers []*server, seed uint64, f flaw) *quorum {
 
 // linger is how long a key may stay after the last call.
 func (q *quorum) linger() time.Duration {
-	linger := q.ttl + 2*mostSkew
+	linger := max(q.ttl+2*mostSkew, start.Add(faultsLast).Sub(q.now)) // a stray key lasts that long
 	if q.keeps {
-		linger += longestMinHold
+		linger += longestMinHold + longestDelay // a copy may be late
 	}
 	if q.flaw.anyClockCounts {
 		linger += farAhead
