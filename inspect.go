@@ -42,7 +42,7 @@ type State struct {
 	Missing []MissingServer // the servers of a quorum that do not count now
 }
 
-// MissingServer is a server of a quorum that is out of reach, or has restarted too recently.
+// MissingServer is a server of a quorum that is out of reach, has restarted too recently, or is unfit to keep locks.
 type MissingServer struct {
 	Addr  string
 	Cause error
@@ -63,8 +63,8 @@ type Entry struct {
 	TimeLeft  time.Duration // unless it is renewed; 0 in a quorum if no majority shows it
 }
 
-// Inspect returns the state of the named lock, and changes nothing. A key that
-// is no lock is [ErrConflict].
+// Inspect returns the state of the named lock, and changes nothing, except that on
+// a quorum it repairs a [MinHold] that some servers lack. A key that is no lock is [ErrConflict].
 func (c *Client) Inspect(ctx context.Context, name string) (state State, err error) {
 	calls, err := c.callsByKey(ctx, name)
 	for _, call := range calls {

@@ -20,13 +20,17 @@ import (
 // answer INFO. A server counts once it has been up for the call's TTL, or for
 // [RestartGrace]. If all are younger than that, they count from the start.
 //
+// A server that is full, may evict, is far slower than the rest or has a wrong
+// clock is left out, and [Client.Inspect] names it.
+//
 // [Semaphore], [Value], [Flight], [WithOwner] and [Interop] are [ErrInvalid] here.
 func NewQuorumClient(rdbs []redis.UniversalClient, opts ...ClientOption) *Client {
 	c := newClient(opts, cmp.Or(
 		atLeast("the number of servers", len(rdbs), 3),
 		notNil("one of the Redis clients", !slices.ContainsFunc(rdbs, isNil)),
 	))
-	if c.quorum = true; c.err == nil && c.interop {
+	c.quorum = true
+	if c.err == nil && c.interop {
 		c.err = notInQuorum("Interop")
 	}
 	if c.err == nil {

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,9 +41,7 @@ func eachPlace(t *testing.T, test func(q *quorum, lead, second, third *member)) 
 		})
 	}
 	t.Run("redis", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("real servers take a TTL to count")
-		}
+		redistest.SkipIfShort(t) // real servers take a TTL to count
 		q := agedRealQuorum(t)
 		s := q.inOrder()
 		test(q, s[2], s[0], s[1])
@@ -170,4 +170,31 @@ func TestCopyDuringABreakDoesNotUndoIt(t *testing.T) {
 		time.Sleep(ttl)
 		q.untilAllFree()
 	})
+}
+
+// The server boots with its clock an hour behind. Once that is set, it says that it has been up for an hour.
+func TestRestartIsSeenThroughAStepOfTheClock(t *testing.T) {
+	redistest.SkipIfShort(t)
+	if !redistest.CanFakeClocks(t) {
+		t.Skip("libfaketime is not installed")
+	}
+	q := agedRealQuorum(t)
+	restarts, away := q.members[0], q.members[2]
+	p := q.peer(guard.TTL(time.Hour), guard.RestartGrace(ttl))
+	p.to[away].Down()
+	lease := q.lock(p.process)
+	q.until("the holder has recorded its token", func() bool {
+		fields := q.members[1].admin.HVals(q.ctx, key).Val()
+		return strings.Contains(strings.Join(fields, ""), fmt.Sprint(",", lease.Token()))
+	})
+
+	p.to[restarts].Down()
+	restarts.server.FakeClock()
+	restarts.server.StepClock(-time.Hour)
+	restarts.restart()
+	restarts.server.StepClock(time.Hour)
+	q.until("the server looks old", func() bool { return restarts.uptime() > time.Minute })
+
+	q.requireBusy(q.peer().process)
+	require.NoError(q, lease.Context().Err())
 }

@@ -12,4 +12,6 @@
 // TestQuorumSeeds takes the same flags, and runs a quarter of the seeds. It has
 // package majority's claims on three to five servers, whose clocks differ. They
 // go down, slow down, freeze, restart empty, and are cut off from some clients.
+// One may have a stray key, or a clock that is far ahead. Calls may have a MinHold,
+// which clients copy back.
 package simulation

@@ -71,7 +71,7 @@ func (k *claim) inquire(q *majority.Inquiry) {
 		}
 		q.End(k.clock().Time, blocker)
 		k.signal()
-		if known.HasMinHold() && !k.flaw.heedsNoMinority {
+		if known.HasMinHold() {
 			k.repair()
 		}
 	})
@@ -79,6 +79,9 @@ func (k *claim) inquire(q *majority.Inquiry) {
 
 // repair is what an Inspect does.
 func (m *member) repair() {
+	if m.flaw.heedsNoMinority {
+		return
+	}
 	m.survey(m.allServers(), func(first *majority.Survey) {
 		for _, c := range first.Copies() {
 			m.log("%s copies %s to %s", m.name, c.Member.Owner, m.nodes[c.To].name)
@@ -114,6 +117,20 @@ func (k *quorumCall) keep(d time.Duration) {
 		}
 	}
 	k.world.after(3*k.latency, func() { k.keptByMajority = len(k.keptOn()) >= majority.Of(len(k.nodes)) })
+	if k.now.Sub(start) < faultsLast {
+		k.world.after(ttl/4, k.forgetMinHold)
+	}
+}
+
+// forgetMinHold restarts a server that keeps the lock, and has a client come when that server counts again.
+func (k *quorumCall) forgetMinHold() {
+	q, servers := k.quorum, k.keptOn()
+	if len(servers) < 2 || q.forgot || q.nodes[0].started.Equal(start) { // in a new deployment, safety is up to package trust
+		return
+	}
+	q.forgot, q.calm = true, false
+	q.nodes[pick(q.world, servers[1:]...)].restart()
+	q.after(q.ttl+ttl, func() { q.joinWithout(nil) })
 }
 
 // keptOn returns the servers that have the call's MinHold.

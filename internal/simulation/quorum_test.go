@@ -47,10 +47,10 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		breaks string
 		from   uint64
 	}{
-		"young servers count":     {flaw{youngCount: true}, "exclusion", 144},
-		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 0},
+		"young servers count":     {flaw{youngCount: true}, "exclusion", 454},
+		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 907},
 		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
-		"no stamp":                {flaw{noStamp: true}, "token order", 27},
+		"no stamp":                {flaw{noStamp: true}, "token order", 36},
 		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
 		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 2},
 	} {

@@ -25,6 +25,7 @@ type quorum struct {
 
 	unseen       func() []int // the servers that a new client will never reach
 	restartsLeft int
+	forgot       bool // a server has been restarted for its MinHold
 	copies       int
 
 	members []*member
@@ -126,13 +127,15 @@ func (q *quorum) spoilOne() {
 }
 
 // join adds a client, which knows nothing of the servers' past.
-func (q *quorum) join() {
+func (q *quorum) join() { q.joinWithout(q.unseen()) }
+
+func (q *quorum) joinWithout(unseen []int) {
 	m := &member{quorum: q}
 	m.client = q.newClient(func(*client) { m.newQuorumCall() })
 	for _, l := range m.links {
 		l.onPoll = m.wakeClaims
 	}
-	for _, i := range q.unseen() {
+	for _, i := range unseen {
 		m.links[i].cut(forever)
 	}
 	q.members = append(q.members, m)
