@@ -47,7 +47,7 @@ func (j *job) withQuorumLock(ctx context.Context, client *guard.Client, enclosin
 		switch {
 		case held != nil:
 			err = j.join(ctx, client, state.Kind, held, fn)
-			passing := errors.Is(err, guard.ErrBusy) || errors.Is(err, guard.ErrUnavailable)
+			passing := guard.NotRun(err) && (errors.Is(err, guard.ErrBusy) || errors.Is(err, guard.ErrUnavailable))
 			if !passing || j.waitLimited && time.Since(began) >= j.wait {
 				return err
 			}

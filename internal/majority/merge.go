@@ -67,11 +67,11 @@ func (s *Survey) sum(o *owner) (sum script.Member, tokens []int64, left []time.D
 		sum.Kept.TimeLeft = max(sum.Kept.TimeLeft, p.Kept.TimeLeft)
 		if p.Token != 0 {
 			// Where processes share a hold, each must be able to rely on the time, whichever of them leaves.
-			assured := cmp.Or(max(p.FirstExpiry, p.Kept.TimeLeft), p.TimeLeft)
+			assured := max(p.FirstExpiry, p.Kept.TimeLeft)
 			tokens, left, sum.Age = append(tokens, p.Token), append(left, assured), min(sum.Age, p.Age)
 		}
 	}
-	sum.Count, sum.Token = 1, 0
+	sum.Count, sum.Token, sum.FirstExpiry = 1, 0, 0
 	slices.Sort(tokens)
 	slices.Sort(left)
 	return sum, tokens, left

@@ -83,7 +83,7 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 func TestMergedHoldLastsAsLongAsItsMajority(t *testing.T) {
 	held := func(age, left time.Duration) script.Snapshot {
 		p := writes("x", 7, 7)
-		p.Age, p.TimeLeft = age, left
+		p.Age, p.TimeLeft, p.FirstExpiry = age, left, left
 		return shows(p)
 	}
 	want := writes("x", 7, 7)

@@ -54,13 +54,13 @@ func (a asker) repair(key string, found *surveyed) store.Op {
 	return steps
 }
 
-// errand returns what a claim's background work asks with, and how it waits for a Reply.
-func (c *claim) errand() (a asker, await func(store.Op) any) {
+// background returns what a goroutine of the claim asks with, and how it waits for a Reply.
+func (c *claim) background() (a asker, await func(store.Op) any) {
 	answered := make(chan struct{}, 1)
 	return asker{c.store, c.request.TTL, answered}, func(op store.Op) any { return c.store.await(op, answered) }
 }
 
-// tell changes the claim's state from a goroutine of its background work.
+// tell changes the claim's state from such a goroutine.
 func (c *claim) tell(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -71,7 +71,7 @@ func (c *claim) tell(change func()) {
 // inquire reads the servers that have not granted the claim. Mostly they have
 // only a rival that is leaving or giving way. If not, it reads them all.
 func (c *claim) inquire(q *majority.Inquiry) {
-	a, await := c.errand()
+	a, await := c.background()
 	key, asked := c.request.Key, &tries{make([]store.Op, len(c.store.servers)), time.Now()}
 	for _, i := range q.Ask {
 		asked.ops[i] = a.on(i, script.Survey(key, false))
@@ -104,7 +104,7 @@ func (c *claim) inquire(q *majority.Inquiry) {
 // suspect repairs the lock and marks its stranded holders, unless another waiter at the server has just looked.
 func (c *claim) suspect(server int) {
 	defer c.tell(c.votes.Looked)
-	a, await := c.errand()
+	a, await := c.background()
 	key := c.request.Key
 	if !script.Done(await(a.on(server, script.Suspect(key, timing.SuspectAgain/4)))) {
 		return

@@ -126,3 +126,72 @@ func TestHolderThatAlsoWaitsIsNotItsOwnRival(t *testing.T) {
 		require.True(t, script.Done(s.run(t, rival.Awaited(hints))), "ahead of it")
 	})
 }
+
+// keptElsewhere returns a MinHold of 30 minutes as a server shows it, and leaves that server empty.
+func keptElsewhere(t *testing.T, s *server) script.Member {
+	r := exclusive(script.Mutex, "a.1")
+	r.Label = "tick"
+	token := s.acquire(t, r, script.Granted)
+	s.run(t, r.Stamp(token, script.Stamp{Token: token + 5, Weight: 1, Runs: "one.two"}))
+	s.run(t, r.Release(token, 30*time.Minute))
+	s.advance(time.Minute)
+	kept := s.members(t)[0]
+	require.Equal(t, []string{"one", "two"}, kept.Runs)
+	require.NoError(t, s.Del(t.Context(), key).Err())
+	return kept
+}
+
+func TestCopyOfAMinHoldWaitsAtTheHeadAndIsOtherwiseTheSame(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		kept := keptElsewhere(t, s)
+		holder, waiter := exclusive(script.Mutex, "b.1"), exclusive(script.Mutex, "c.1")
+		token := s.acquire(t, holder, script.Granted)
+		s.acquire(t, waiter, script.Queued)
+		for range 2 {
+			require.True(t, script.Done(s.run(t, script.CopyKept(key, script.Mutex, &kept))))
+			require.Zero(t, s.members(t)[1].Token, "it is granted beside a holder")
+		}
+		require.True(t, s.answer(t, holder, holder.Renew()).Wanted)
+
+		s.run(t, holder.Release(token, 0))
+		copied := s.members(t)[0]
+		require.Equal(t, []any{"a.1", "tick", 1, kept.Stamp, kept.Runs}, []any{copied.Owner, copied.Label, copied.Count, copied.Stamp, copied.Runs})
+		require.InDelta(t, kept.Kept.Age, copied.Kept.Age, float64(time.Millisecond))
+		require.InDelta(t, kept.Kept.TimeLeft, copied.Kept.TimeLeft, float64(time.Millisecond))
+		require.Equal(t, script.Queued, s.status(t, waiter))
+	})
+}
+
+func TestMinHoldIsNotCopiedOverAnotherUseOrAfterItsBreak(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		kept := keptElsewhere(t, s)
+		copies := func() bool { return script.Done(s.run(t, script.CopyKept(key, script.Mutex, &kept))) }
+		s.acquire(t, exclusive(script.ReadWrite, "b.1"), script.Granted)
+		require.False(t, copies())
+		require.NoError(t, s.Set(t.Context(), key, "stray", 0).Err())
+		require.False(t, copies())
+		require.NoError(t, s.Del(t.Context(), key).Err())
+
+		s.run(t, script.NoteBroken(key, []string{kept.Owner}, 10*time.Minute))
+		s.run(t, script.NoteBroken(key, []string{kept.Owner, "brief.1"}, time.Minute))
+		s.advance(2 * time.Minute)
+		s.run(t, script.NoteBroken(key, []string{"later.1"}, time.Minute))
+		require.False(t, copies())
+		snapshot, err := script.ParseSnapshot(s.run(t, script.Survey(key, false)))
+		require.NoError(t, err)
+		require.ElementsMatch(t, []string{kept.Owner, "later.1"}, snapshot.Broken)
+	})
+}
+
+func TestReentryUnderAnyTokenNeedsItsOwnerToHold(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		holder, waiter := exclusive(script.Mutex, "a.1"), exclusive(script.Mutex, "b.1")
+		s.acquire(t, holder, script.Granted)
+		s.acquire(t, waiter, script.Queued)
+		for owner, want := range map[script.Owner]script.Status{holder.Owner: script.Granted, waiter.Owner: script.Gone, {ID: "z.1", Field: "z.1"}: script.Gone} {
+			r := exclusive(script.Mutex, "joins."+owner.ID)
+			r.Owner, r.Reenter = owner, script.AnyToken
+			s.acquire(t, r, want)
+		}
+	})
+}

@@ -117,6 +117,7 @@ func parseLone(fields map[string]string, now time.Time) Snapshot {
 	if p.TimeLeft <= 0 {
 		return Snapshot{} // on a server where locks have no TTL
 	}
+	p.FirstExpiry = p.TimeLeft
 	p.describe(header[10])
 	for field := range fields {
 		if field != "~" {

@@ -52,7 +52,7 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
 		"no stamp":                {flaw{noStamp: true}, "token order", 36},
 		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
-		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 2},
+		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 9},
 	} {
 		t.Run(title, func(t *testing.T) {
 			servers := newServers(t)
