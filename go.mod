@@ -13,6 +13,7 @@ require (
 	github.com/rivo/uniseg v0.4.4
 	github.com/spf13/cobra v1.7.0
 	github.com/stretchr/testify v1.8.4
+	github.com/yuin/gopher-lua v1.1.1
 	go.opentelemetry.io/otel v1.24.0
 	go.opentelemetry.io/otel/metric v1.24.0
 	go.opentelemetry.io/otel/sdk v1.24.0
@@ -23,8 +24,6 @@ require (
 	golang.org/x/sys v0.17.0
 	pgregory.net/rapid v1.2.0
 )
-
-require github.com/yuin/gopher-lua v1.1.1
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

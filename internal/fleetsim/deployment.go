@@ -40,6 +40,9 @@ func (s *sim) deploy() {
 	s.Latency = pick(r, 100*time.Microsecond, time.Millisecond, 10*time.Millisecond)
 	s.Version = pick(r, simredis.Redis6, simredis.Redis7, simredis.Redis7, simredis.Redis8)
 	s.downAfter = s.Between(2*time.Second, 5*time.Second)
+	if s.kind == cluster && chance(s.Rand, 15) {
+		s.downAfter = 15 * time.Second // the default
+	}
 	s.young = chance(r, 15) || s.kind == quorum && chance(r, 15)
 	age, replicas := time.Hour, pick(r, 1, 1, 2)
 	if s.young {

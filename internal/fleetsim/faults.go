@@ -60,7 +60,8 @@ var faults = []fault{
 // related are faults that bear on each other. Half the seeds draw all theirs from one such group.
 var related = [][]string{
 	{"restart", "several restart", "holder cut off", "dials hang"},
-	{"restart", "passing errors", "clock step", "server far"},
+	{"restart", "passing errors"},
+	{"restart", "master down", "master frozen", "clock step", "server far"},
 	{"restart", "restart at a new address", "migration"},
 	{"restart", "planned failover", "master down", "handover"},
 	{"migration", "planned failover", "handover", "master down"},
@@ -102,13 +103,14 @@ func (s *sim) schedule(chosen []fault, start time.Duration) (at time.Duration) {
 	at = start + s.Between(time.Second, 6*time.Second)
 	for i, f := range chosen {
 		if i > 0 {
-			at += s.Between(0, pick(s.Rand, 300*time.Millisecond, 2*time.Second, 2*time.Second, 8*time.Second))
+			at += s.Between(0, pick(s.Rand, 300*time.Millisecond, 2*time.Second, 2*time.Second, 12*time.Second))
 		}
 		s.result.Faults = append(s.result.Faults, f.name)
 		s.After(at, func() {
 			target := s.target()
 			s.note("FAULT %s, at %s", f.name, target.Master)
 			f.strike(s, target)
+			s.sendNewcomer(0)
 		})
 	}
 	return at
@@ -127,12 +129,13 @@ func (s *sim) lasting(least, most time.Duration) time.Duration {
 	d := s.Between(least, most).Round(time.Millisecond)
 	s.note("it lasts %v", d)
 	s.calm = max(s.calm, s.Now()+d)
+	s.sendNewcomer(d)
 	return d
 }
 
 // briefOrLong is lasting for a fault that may or may not outlast the timeouts.
 func (s *sim) briefOrLong() time.Duration {
-	return s.lasting(500*time.Millisecond, pick(s.Rand, 4*time.Second, 12*time.Second, 25*time.Second))
+	return s.lasting(500*time.Millisecond, pick(s.Rand, 4*time.Second, 12*time.Second, 20*time.Second+s.downAfter))
 }
 
 // repair runs step after a while, and then until it returns true. The machines stay busy until then.

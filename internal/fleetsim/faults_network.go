@@ -9,10 +9,10 @@ import (
 
 // cutOffMaster may leave some clients, a replica and a Sentinel on the master's side.
 func (s *sim) cutOffMaster(sh *simredis.Shard) {
-	d, side := s.briefOrLong(), []*simredis.Host{sh.Master.Host}
-	for _, m := range s.machines {
+	d, side := s.lasting(time.Second, pick(s.Rand, 4*time.Second, 20*time.Second)+s.downAfter), []*simredis.Host{sh.Master.Host}
+	for _, host := range s.hosts {
 		if chance(s.Rand, 50) {
-			side = append(side, m.host)
+			side = append(side, host)
 		}
 	}
 	if replicas := sh.Replicas(); len(replicas) > 1 && chance(s.Rand, 40) {
@@ -40,7 +40,7 @@ func (s *sim) cut(side, others []*simredis.Host, d time.Duration) {
 
 // cutOffHolder picks any machine if nobody holds. It may lose only its way to the master.
 func (s *sim) cutOffHolder(sh *simredis.Shard) {
-	host, holds := pick(s.Rand, s.machines...).host, s.locks[0].holds
+	host, holds := pick(s.Rand, s.hosts...), s.locks[0].holds
 	if i := slices.IndexFunc(holds, (*hold).live); i >= 0 {
 		host = holds[i].process.Host
 	}
@@ -56,12 +56,8 @@ func (s *sim) cutOffHolder(sh *simredis.Shard) {
 
 // hangDials takes the master out of its load balancer, so that no client reaches it.
 func (s *sim) hangDials(sh *simredis.Shard) {
-	var hosts []*simredis.Host
-	for _, m := range s.machines {
-		hosts = append(hosts, m.host)
-	}
 	d := s.lasting(time.Second, 5*time.Second)
-	s.cut([]*simredis.Host{sh.Master.Host}, hosts, d)
+	s.cut([]*simredis.Host{sh.Master.Host}, s.hosts, d)
 	s.mayPause(sh.Master, d+reconnecting)
 }
 

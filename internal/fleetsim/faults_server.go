@@ -22,7 +22,7 @@ func (s *sim) takeDown(server *simredis.Server, d time.Duration) {
 // mayFail declares the cause for a server that is out of action for d, and that may come back empty.
 func (s *sim) mayFail(server *simredis.Server, d time.Duration) {
 	if len(server.Shard.Servers) > 1 || s.kind == cluster {
-		d += settling
+		d += settling + 2*s.downAfter
 	}
 	s.mayCostHolds(server, d+reconnecting)
 }

@@ -65,7 +65,7 @@ func (c *caller) probe(ctx context.Context) (slow bool) {
 	s := c.sim
 	name, wait := fmt.Sprint("free", c.rand.Uint32()), pick(c.rand, 0, 200*time.Millisecond+100*s.Latency, 5*time.Second)
 	c.began = s.Now()
-	err := guard.New(c.client, name, 0).WithLock(ctx, func(int) error { return nil }, guard.MaxWait(wait))
+	err := c.pass(ctx, name, guard.MaxWait(wait))
 	c.checkError(ctx, name, err)
 	s.Lock()
 	defer s.Unlock()
@@ -111,7 +111,7 @@ func (s *sim) checkProgress() {
 
 func (c *caller) useEverything() {
 	s := c.sim
-	ctx, cancel := context.WithTimeout(context.Background(), 2*settling+2*s.ttl)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*(settling+s.ttl+s.downAfter))
 	defer cancel()
 	insist := func(what string, try func() error) {
 		err := try()

@@ -14,12 +14,11 @@ import (
 	"github.com/guard/guard/internal/simredis"
 )
 
-// machine is a host that runs one process with a Client, or one after another.
+// machine runs one process with a Client, or one after another.
 type machine struct {
-	sim       *sim
-	host      *simredis.Host
-	ttl       time.Duration
-	processes int
+	sim  *sim
+	host *simredis.Host
+	ttl  time.Duration
 
 	process *simredis.Process
 	client  *guard.Client
@@ -34,7 +33,9 @@ type caller struct {
 }
 
 // startMachines returns when they get busy. Before that, one may use the locks and then fall idle.
-func (s *sim) startMachines(busy context.Context) (start time.Duration) {
+func (s *sim) startMachines() (start time.Duration) {
+	busy := s.busy
+	s.newcomers = s.newHost("new")
 	if !s.young && chance(s.Rand, 30) {
 		start = s.Between(35*time.Second, 3*time.Minute)
 		s.spawn(s.newMachine("idle"), 0, func(c *caller) { c.wakeFromIdle(busy, start) })
@@ -49,14 +50,21 @@ func (s *sim) startMachines(busy context.Context) (start time.Duration) {
 			s.startSideJob(busy, m, start)
 		}
 	}
-	for i := range pick(s.Rand, 1, 2) {
+	for i := range pick(s.Rand, 0, 1, 1, 2) {
 		s.spawn(s.newMachine(fmt.Sprint("brief", i+1)), start+s.Between(0, 3*time.Second), func(c *caller) { c.runCommands(busy) })
 	}
 	return start
 }
 
-func (s *sim) newMachine(name string) *machine {
-	m := &machine{sim: s, host: s.NewHost(name), ttl: s.ttl}
+func (s *sim) newMachine(name string) *machine { return s.addMachine(s.newHost(name)) }
+
+func (s *sim) newHost(name string) *simredis.Host {
+	s.hosts = append(s.hosts, s.NewHost(name))
+	return s.hosts[len(s.hosts)-1]
+}
+
+func (s *sim) addMachine(host *simredis.Host) *machine {
+	m := &machine{sim: s, host: host, ttl: s.ttl}
 	if s.unevenTTL && len(s.machines) > 0 {
 		m.ttl = s.ttl / pick[time.Duration](s.Rand, 1, 2, 3)
 	}
@@ -75,8 +83,8 @@ func (s *sim) spawn(m *machine, after time.Duration, job func(*caller)) {
 // connect starts a process. It needs the world's lock, and does not dial.
 func (m *machine) connect() {
 	s := m.sim
-	m.processes++
-	m.process = &simredis.Process{Name: fmt.Sprint(m.host, "#", m.processes), Host: m.host, TLS: chance(s.Rand, 30)}
+	s.processes++
+	m.process = &simredis.Process{Name: fmt.Sprint(m.host, "#", s.processes), Host: m.host, TLS: chance(s.Rand, 30)}
 	m.rdbs = s.redisClients(s.Dialer(m.process), pick(s.Rand, 2, 3))
 	logger := slog.New(slog.DiscardHandler)
 	if s.Wire {
@@ -117,14 +125,25 @@ func (c *caller) work(ctx context.Context) {
 // runCommands makes a new Client for each call, and often gives up, as guard run does.
 func (c *caller) runCommands(ctx context.Context) {
 	for ctx.Err() == nil {
-		c.sim.Do(c.connect)
-		if chance(c.rand, 15) {
-			c.probe(ctx)
-		} else {
-			_ = c.use(ctx, pick(c.rand, c.sim.locks...), guard.MaxWait(pick(c.rand, 0, time.Second/2, 2*time.Second, 5*time.Second)))
-		}
-		c.disconnect()
+		c.runCommand(ctx)
 		sleep(ctx, between(c.rand, 100*time.Millisecond, 2*time.Second))
+	}
+}
+
+func (c *caller) runCommand(ctx context.Context) {
+	c.sim.Do(c.connect)
+	defer c.disconnect()
+	if chance(c.rand, 15) {
+		c.probe(ctx)
+		return
+	}
+	_ = c.use(ctx, pick(c.rand, c.sim.locks...), guard.MaxWait(pick(c.rand, 0, time.Second/2, 2*time.Second, 5*time.Second)))
+}
+
+// sendNewcomer may have one more new Client make a call soon after d. The moments after a change are the telling ones.
+func (s *sim) sendNewcomer(d time.Duration) {
+	if chance(s.Rand, 60) {
+		s.spawn(s.addMachine(s.newcomers), d+s.Between(0, pick(s.Rand, 200*time.Millisecond, 2*time.Second)), func(c *caller) { c.runCommand(s.busy) })
 	}
 }
 
@@ -136,7 +155,7 @@ func (c *caller) wakeFromIdle(ctx context.Context, start time.Duration) {
 		_ = c.use(first, l)
 		cancel()
 	}
-	sleep(ctx, start-c.sim.Now()+between(c.rand, 3*time.Second, 15*time.Second))
+	sleep(ctx, start-c.sim.Now()+between(c.rand, 3*time.Second, 10*time.Second+2*c.sim.downAfter))
 	if chance(c.rand, 30) {
 		c.probe(ctx)
 	}

@@ -2,7 +2,6 @@ package fleetsim
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/guard/guard"
@@ -12,7 +11,10 @@ import (
 // notices faults sooner than a quiet one, so some seeds have none.
 func (s *sim) startSideJob(busy context.Context, m *machine, start time.Duration) {
 	probe := (*caller).keepProbing
-	job := pick(s.Rand, nil, nil, nil, nil, probe, probe, probe, (*caller).breakLocks, (*caller).breakMinHold, (*caller).watch)
+	job := pick(s.Rand, nil, nil, nil, nil, probe, probe, probe, (*caller).breakLocks, (*caller).watch)
+	if chance(s.Rand, 10) || s.kind == quorum && chance(s.Rand, 30) {
+		job = pick(s.Rand, (*caller).leaveMinHolds, (*caller).breakMinHolds)
+	}
 	if job != nil {
 		s.spawn(m, start, func(c *caller) { job(c, busy) })
 	}
@@ -31,33 +33,6 @@ func (c *caller) breakLocks(ctx context.Context) {
 		})
 		c.checkError(ctx, l.name, c.client.Break(ctx, l.name))
 		s.Do(func() { during.until = s.Now() })
-	}
-}
-
-// breakMinHold leaves a long MinHold on a name of its own, and breaks it. The name must then stay free.
-func (c *caller) breakMinHold(ctx context.Context) {
-	const name = "broken"
-	s := c.sim
-	err := guard.New(c.client, name, 0).WithLock(ctx, func(int) error { return nil }, guard.MinHold(time.Hour))
-	if err != nil || !sleep(ctx, between(c.rand, time.Second, 8*time.Second)) {
-		return
-	}
-	c.began = s.Now()
-	if c.client.Break(ctx, name) != nil {
-		return
-	}
-	broke := c.thisCall()
-	s.Do(func() { s.note("%s has broken its MinHold", c.process.Name) })
-	// A try of its own that is given up may leave a ticket for a TTL, so it tries only once.
-	sleep(ctx, between(c.rand, time.Second, 12*time.Second))
-	c.began = s.Now()
-	err = guard.New(c.client, name, 0).WithLock(ctx, func(int) error { return nil }, guard.MaxWait(time.Second))
-	if errors.Is(err, guard.ErrBusy) && ctx.Err() == nil {
-		s.Do(func() {
-			// A Break is a write like any other, and a fault that can lose a store can undo it.
-			excuse := s.excuse(LostStore, &lock{key: "guard:{" + name + "}"}, broke, c.thisCall())
-			s.report(BrokenReturns, excuse, "%s found the MinHold that it had broken: %v", c.process.Name, err)
-		})
 	}
 }
 

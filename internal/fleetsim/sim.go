@@ -47,6 +47,10 @@ type sim struct {
 	unevenTTL bool          // callers of one name differ in their TTLs
 	longHolds int           // percent
 	locks     []*lock
+	busy      context.Context  // ends a little after the last fault
+	hosts     []*simredis.Host // of the machines
+	newcomers *simredis.Host
+	processes int // so far
 	machines  []*machine
 	workers   sync.WaitGroup
 
@@ -66,7 +70,8 @@ func (s span) overlaps(other span) bool { return s.from <= other.until && other.
 func Run(seed uint64, options Options) Result {
 	s := &sim{World: simredis.NewWorld(seed), Options: options, result: Result{Seed: seed}}
 	busy, rest := context.WithCancel(context.Background())
-	s.Do(func() { s.begin(busy, rest) })
+	s.busy = busy
+	s.Do(func() { s.begin(rest) })
 	<-busy.Done()
 	s.workers.Wait()
 	s.checkProgress()
@@ -81,19 +86,19 @@ func Run(seed uint64, options Options) Result {
 }
 
 // begin sets the seed up. The machines are busy until a little after the last fault.
-func (s *sim) begin(busy context.Context, rest func()) {
+func (s *sim) begin(rest func()) {
 	if s.History {
 		s.Log = s.note
 	}
 	if s.Wire {
 		s.Trace = s.note
 	}
-	s.ttl = pick(s.Rand, 3*time.Second, 6*time.Second, 6*time.Second, 10*time.Second, 30*time.Second)
+	s.ttl = pick(s.Rand, 3*time.Second, 6*time.Second, 10*time.Second, 10*time.Second, 30*time.Second, 30*time.Second)
 	s.deploy()
 	s.chooseLocks()
 	faults := s.chooseFaults()
 	s.unevenTTL = chance(s.Rand, 25)
-	start := s.startMachines(busy)
+	start := s.startMachines()
 	lastStrike := s.schedule(faults, start)
 	s.After(lastStrike, func() {
 		s.Until(250*time.Millisecond, func() bool {

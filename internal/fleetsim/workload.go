@@ -21,6 +21,8 @@ type lock struct {
 	breaks []*span
 }
 
+func newLock(name string) *lock { return &lock{name: name, key: "guard:{" + name + "}"} }
+
 // lockCall makes one call on a lock.
 type lockCall func(ctx context.Context, c *caller, l *lock, options []guard.Option) error
 
@@ -43,7 +45,7 @@ func (s *sim) chooseLocks() {
 		l := pick(s.Rand, kinds...)
 		isFlight := l.name == "flight"
 		l.name += fmt.Sprint(10*len(s.locks) + s.Rand.IntN(10)) // which varies its slot
-		l.key = "guard:{" + l.name + "}"
+		l.key = newLock(l.name).key
 		if isFlight {
 			l.key = fmt.Sprintf("guard:flight:{%d:%s:%s}", len(l.name), l.name, flightKey)
 		}
@@ -57,6 +59,11 @@ func (c *caller) use(ctx context.Context, l *lock, options ...guard.Option) erro
 	err := l.call(ctx, c, l, options)
 	c.checkError(ctx, l.name, err)
 	return err
+}
+
+// pass takes a mutex, and releases it at once.
+func (c *caller) pass(ctx context.Context, name string, options ...guard.Option) error {
+	return guard.New(c.client, name, 0).WithLock(ctx, func(int) error { return nil }, options...)
 }
 
 // holdTime is often long, so that faults find the lock held. Under a deadline it is nothing.
@@ -150,7 +157,7 @@ func takePermits(ctx context.Context, c *caller, l *lock, options []guard.Option
 }
 
 func runOncePerTick(ctx context.Context, c *caller, l *lock, options []guard.Option) error {
-	tick := between(c.rand, time.Second, 25*time.Second)
+	tick := between(c.rand, time.Second/2, pick(c.rand, 3*time.Second, 25*time.Second))
 	if _, hurried := ctx.Deadline(); hurried {
 		tick = 0
 	} else {
