@@ -1,6 +1,7 @@
 package fleetsim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/simredis"
@@ -10,6 +11,7 @@ import (
 type cause struct {
 	span
 	server     *simredis.Server // nil if it concerns them all
+	onlyNew    bool             // it concerns only the Clients that first meet the master during it
 	costsHolds bool             // at once, and not only by a long pause
 }
 
@@ -23,12 +25,17 @@ const (
 
 // mayPause declares a cause from now on.
 func (s *sim) mayPause(server *simredis.Server, d time.Duration) {
-	s.causes = append(s.causes, cause{span{s.Now(), s.Now() + d}, server, false})
+	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d}, server: server})
 }
 
 // mayCostHolds is mayPause for a fault that can end a hold at once. Others then wait for up to a TTL.
 func (s *sim) mayCostHolds(server *simredis.Server, d time.Duration) {
-	s.causes = append(s.causes, cause{span{s.Now(), s.Now() + d + s.ttl + 3*time.Second}, server, true})
+	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d + s.ttl + 3*time.Second}, server: server, costsHolds: true})
+}
+
+// mayPauseNewClients is mayPause for something that only a Client that saw it come can know to be harmless.
+func (s *sim) mayPauseNewClients(d time.Duration) {
+	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d}, onlyNew: true})
 }
 
 // allCauses adds the failovers, which the servers decide on for themselves.
@@ -36,16 +43,16 @@ func (s *sim) allCauses() []cause {
 	all := append([]cause{{span: span{0, time.Second}}}, s.causes...)
 	for _, f := range s.Facts {
 		if f.Kind == simredis.Promotion && !f.Lossless {
-			all = append(all, cause{span{f.At, f.Until + settling + s.ttl}, nil, true})
+			all = append(all, cause{span: span{f.At, f.Until + settling + s.ttl}, costsHolds: true})
 		}
 	}
 	return all
 }
 
-// excused returns for how much of a span there was cause for a pause, and whether there was any for a loss.
-func (s *sim) excused(during span) (paused time.Duration, costsHolds bool) {
+// causeFor returns for how much of a span there was cause for a pause, and whether there was any for a loss.
+func (s *sim) causeFor(p *process, during span) (paused time.Duration, costsHolds bool) {
 	const step = 50 * time.Millisecond
-	causes := s.allCauses()
+	causes := slices.DeleteFunc(s.allCauses(), func(c cause) bool { return c.onlyNew && p.watchesSince < c.from-time.Second })
 	for at := during.from; at < during.until+step; at += step {
 		troubled, harsh := map[*simredis.Server]bool{}, false
 		for _, c := range causes {
@@ -69,7 +76,7 @@ func (s *sim) spareServers(at time.Duration) int {
 }
 
 // hadCause reports whether locks could be paused during a span, or just before.
-func (s *sim) hadCause(during span) bool {
-	paused, _ := s.excused(span{during.from - time.Second, during.until})
+func (s *sim) hadCause(p *process, during span) bool {
+	paused, _ := s.causeFor(p, span{during.from - time.Second, during.until})
 	return paused > 0
 }

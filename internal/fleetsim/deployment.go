@@ -46,6 +46,7 @@ func (s *sim) deploy() {
 	s.young = chance(r, 15) || s.kind == quorum && chance(r, 15)
 	age, replicas := time.Hour, pick(r, 1, 1, 2)
 	if s.young {
+		s.result.Faults = append(s.result.Faults, "on new servers")
 		age = s.Between(0, time.Second)
 	}
 	switch s.kind {
@@ -56,7 +57,7 @@ func (s *sim) deploy() {
 			s.shards = append(s.shards, s.NewShard(string(rune('A'+i)), 0, age))
 		}
 	case cluster:
-		s.cluster = s.NewCluster(3, pick(r, 0, 1, 1, 1, 2), s.downAfter, age)
+		s.cluster = s.NewCluster(3, pick(r, 0, 0, 1, 1, 1, 2), s.downAfter, age)
 		s.shards = s.cluster.Shards
 	default:
 		s.shards = append(s.shards, s.NewShard("A", replicas, age))
@@ -83,6 +84,12 @@ func (s *sim) configure(age time.Duration) {
 			server.SetClock(s.Between(-5*time.Millisecond, 5*time.Millisecond))
 			s.After(s.Between(0, 8*time.Second), server.Save)
 		}
+	}
+	if s.kind == quorum && chance(s.Rand, 12) {
+		ahead := s.shards[0].Master
+		ahead.SetClock(time.Minute)
+		s.mayPause(ahead, time.Hour)
+		s.clocksApart, s.result.Faults = true, append(s.result.Faults, "on a clock that is a minute ahead")
 	}
 	s.note("%s of %d × %d servers, %s, %s, up for %v; latency %v, TTL %v, taken for dead after %v", s.kind, len(s.shards),
 		len(s.shards[0].Servers), on, policy, age.Round(time.Millisecond), s.Latency, s.ttl, s.downAfter.Round(time.Millisecond))

@@ -24,41 +24,62 @@ const (
 
 // excuse returns why later could not have been kept from going against earlier, if there is a reason.
 func (s *sim) excuse(check Check, l *lock, earlier, later call) Excuse {
-	if check != LostStore && s.wasBroken(l, earlier) {
+	// A replaced master that goes on serving keeps its promotion relevant.
+	facts := filter(s.Facts, func(f *simredis.Fact) bool { return f.Concerns(l.key) && min(earlier.began, later.began) <= f.Until })
+	promotions := filter(facts, func(f *simredis.Fact) bool { return f.Kind == simredis.Promotion && !f.Lossless })
+	switch {
+	case check != LostStore && s.wasBroken(l, earlier):
 		return Broken
-	}
-	var erasures []*simredis.Fact
-	for _, f := range s.Facts {
-		// A replaced master that goes on serving keeps its promotion relevant.
-		relevant := f.Concerns(l.key) && min(earlier.began, later.began) <= f.Until
-		switch {
-		case f.Kind == simredis.ClockStep && check != LostStore && s.missedStep(f, later):
-			return FarClocks
-		case !relevant:
-		case f.Kind == simredis.Promotion && !f.Counted && !f.Lossless:
-			return Uncounted
-		case f.Kind == simredis.Promotion && s.hasProvider() && f.Until > max(f.At, f.Dropped):
-			return NoReferee
-		case f.Kind == simredis.Promotion && s.hasProvider() && s.servedEmpty(f):
-			return OtherServers
-		case f.Erased:
-			erasures = append(erasures, f)
-		}
-	}
-	switch check {
-	case LostStore, EarlyEntry:
-		if servers := serversOf(erasures); servers > 0 && s.kind != quorum || 2*servers > len(s.shards) {
-			return Erased
-		}
-	case TwoHolders:
-		unseen := slices.DeleteFunc(erasures, func(f *simredis.Fact) bool { return !s.wentUnseen(f, earlier, later) })
-		// Elsewhere an older replica, Sentinel or master shows the restart. A service keeps its replicas out of reach.
-		if s.is(single, hosted, quorum) && serversOf(unseen) >= len(s.shards) {
-			return UnseenRestart
-		}
-	default:
+	case check != LostStore && s.clocksToBlame(check, facts, later):
+		return FarClocks
+	case slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return !f.Counted }):
+		return Uncounted
+	case s.hasProvider() && slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return f.Until > max(f.At, f.Dropped) }):
+		return NoReferee
+	case s.hasProvider() && slices.ContainsFunc(promotions, s.servedEmpty):
+		return OtherServers
+	case (check == LostStore || check == EarlyEntry) && s.wasErased(facts):
+		return Erased
+	case check == TwoHolders && s.restartedUnseen(facts, earlier, later):
+		return UnseenRestart
 	}
 	return ""
+}
+
+func filter(facts []*simredis.Fact, keep func(*simredis.Fact) bool) []*simredis.Fact {
+	return slices.DeleteFunc(slices.Clone(facts), func(f *simredis.Fact) bool { return !keep(f) })
+}
+
+// wasErased takes a majority on a quorum, where a clock that leaps ahead also expires what its server has.
+func (s *sim) wasErased(facts []*simredis.Fact) bool {
+	if s.kind == quorum {
+		return 2*serversOf(filter(facts, func(f *simredis.Fact) bool { return f.Erased || f.Step > 0 })) > len(s.shards)
+	}
+	return slices.ContainsFunc(facts, func(f *simredis.Fact) bool { return f.Erased })
+}
+
+// restartedUnseen takes every server on a quorum.
+func (s *sim) restartedUnseen(facts []*simredis.Fact, holder, newcomer call) bool {
+	unseen := serversOf(filter(facts, func(f *simredis.Fact) bool {
+		return f.Erased && f.Kind == simredis.Restart && s.wasLone(f, newcomer) && s.wentUnseen(f, holder, newcomer)
+	}))
+	return unseen == len(s.shards) || unseen > 0 && s.kind != quorum
+}
+
+// wasLone reports whether the newcomer had no older replica, Sentinel or cluster node to learn of a restart from.
+func (s *sim) wasLone(restart *simredis.Fact, newcomer call) bool {
+	if s.is(hosted, quorum) { // a service keeps its replicas out of reach
+		return true
+	}
+	for _, sh := range s.shards {
+		for _, other := range slices.Concat(sh.Servers, sh.Sentinels) {
+			cut := s.WasCut(other.Host, newcomer.process.Host, newcomer.began, newcomer.entered)
+			if other != restart.Server && other.Running() && other.Started() < restart.At && !cut {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func serversOf(facts []*simredis.Fact) int {
@@ -82,12 +103,19 @@ func (s *sim) wasBroken(l *lock, c call) bool {
 	return slices.ContainsFunc(l.breaks, func(b *span) bool { return c.began <= b.until && c.entered <= b.until+s.ttl })
 }
 
-// missedStep reports whether a Client had no way to see a clock step. One that
-// used the server before it must notice. A quorum must do without that server.
-func (s *sim) missedStep(step *simredis.Fact, c call) bool {
-	visit := step.Run.Visits[c.process]
+// clocksToBlame reports whether a clock has stepped, and the Client could not make up
+// for it. One that used that master before must notice. A quorum must do without the server.
+func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
+	steps := filter(s.Facts, func(f *simredis.Fact) bool { return f.Kind == simredis.ClockStep })
+	if len(steps) == 0 || s.kind == quorum {
+		return false
+	}
+	step := steps[0] // a seed has only one
+	visit := step.Run.Visits[c.process.Process]
 	watched := visit != nil && visit.RanScript && visit.First < step.At && step.Server.Shard.Master == step.Server
-	return s.kind != quorum && !watched
+	// Only the lock's key knows its last token, and only the clock knows when a MinHold ends.
+	keyMayBeLost := slices.ContainsFunc(recent, func(f *simredis.Fact) bool { return f != step })
+	return !watched || check == EarlyEntry || check == TokenOrder && keyMayBeLost
 }
 
 // wentUnseen reports whether the holder was cut off from the new server once
@@ -97,7 +125,7 @@ func (s *sim) wentUnseen(restart *simredis.Fact, holder, newcomer call) bool {
 	run, reached := restart.Run, newcomer.entered
 	for process, visit := range run.Visits {
 		reached = min(reached, visit.First)
-		inTime := process == newcomer.process || visit.First+wordTakes < newcomer.entered
+		inTime := process == newcomer.process.Process || visit.First+wordTakes < newcomer.entered
 		if inTime && visit.Last > visit.First && knew(process, run.Earlier) {
 			return false
 		}

@@ -46,7 +46,7 @@ var faults = []fault{
 	{"replica down", 2, withReplicas, (*sim).killReplica},
 	{"replica silent", 2, withReplicas, (*sim).silenceReplica},
 	{"replica slow", 1, withReplicas, (*sim).slowReplica},
-	{"replica added", 1, []string{replicated, hosted, sentinel}, (*sim).addReplica},
+	{"replica added", 3, withReplicas, (*sim).addReplica},
 	{"distant replica", 1, []string{sentinel}, (*sim).addDistantReplica},
 	{"sentinel down", 1, []string{sentinel}, (*sim).killSentinel},
 	{"sentinel and replica silent", 2, []string{sentinel}, (*sim).silenceSentinelAndReplica},
@@ -68,6 +68,9 @@ var related = [][]string{
 	{"master cut off", "planned failover", "replica down", "replica silent"},
 }
 
+// whileIdle are faults that may also come long before the rest, so that an idle Client misses them.
+var whileIdle = []string{"replica added", "planned failover", "handover", "restart", "migration", "idle connections dropped"}
+
 // FaultNames lists the faults.
 func FaultNames() (names []string) {
 	for _, f := range faults {
@@ -76,15 +79,19 @@ func FaultNames() (names []string) {
 	return names
 }
 
-func (s *sim) chooseFaults() (chosen []fault) {
+func (s *sim) chooseFaults() []fault {
 	names, count := s.Faults, pick(s.Rand, 1, 1, 2, 2, 3, 4)
 	if len(names) == 0 && chance(s.Rand, 50) {
 		names, count = pick(s.Rand, related...), pick(s.Rand, 2, 2, 3, 4)
 	}
+	return s.draw(names, count)
+}
+
+// draw picks among the named faults, or among all if none are named.
+func (s *sim) draw(names []string, count int) (chosen []fault) {
 	var urn []fault
 	for _, f := range faults {
-		wanted := len(names) == 0 || slices.Contains(names, f.name)
-		if wanted && s.is(f.where...) {
+		if among(names, f.name) && among(s.Faults, f.name) && s.is(f.where...) {
 			urn = append(urn, slices.Repeat([]fault{f}, f.weight)...)
 		}
 	}
@@ -98,6 +105,8 @@ func (s *sim) chooseFaults() (chosen []fault) {
 	return chosen
 }
 
+func among(names []string, name string) bool { return len(names) == 0 || slices.Contains(names, name) }
+
 // schedule returns when the last fault strikes. Most come close together, since that is where the trouble is.
 func (s *sim) schedule(chosen []fault, start time.Duration) (at time.Duration) {
 	at = start + s.Between(time.Second, 6*time.Second)
@@ -105,15 +114,22 @@ func (s *sim) schedule(chosen []fault, start time.Duration) (at time.Duration) {
 		if i > 0 {
 			at += s.Between(0, pick(s.Rand, 300*time.Millisecond, 2*time.Second, 2*time.Second, 12*time.Second))
 		}
-		s.result.Faults = append(s.result.Faults, f.name)
-		s.After(at, func() {
-			target := s.target()
-			s.note("FAULT %s, at %s", f.name, target.Master)
-			f.strike(s, target)
-			s.sendNewcomer(0)
-		})
+		s.strikeAfter(at, f)
+		if i == len(chosen)-1 || chance(s.Rand, 50) {
+			s.After(at+s.Between(0, s.downAfter+2*time.Second), s.wake)
+		}
 	}
 	return at
+}
+
+func (s *sim) strikeAfter(d time.Duration, f fault) {
+	s.result.Faults = append(s.result.Faults, f.name)
+	s.After(d, func() {
+		target := s.target()
+		s.note("FAULT %s, at %s", f.name, target.Master)
+		f.strike(s, target)
+		s.sendNewcomer(0)
+	})
 }
 
 // target is mostly the shard that has the first lock.

@@ -15,7 +15,10 @@ func (s *sim) takeDown(server *simredis.Server, d time.Duration) {
 		server.Kill()
 	}
 	disk := pick(s.Rand, simredis.Empty, simredis.Empty, simredis.Snapshot, simredis.AllData)
-	loading := pick(s.Rand, 0, 0, 0, s.Between(0, 2*time.Second))
+	var loading time.Duration
+	if disk != simredis.Empty && chance(s.Rand, 40) {
+		loading = s.Between(0, 2*time.Second)
+	}
 	s.After(d, func() { server.Boot(disk, loading) })
 }
 
@@ -75,9 +78,10 @@ func (s *sim) stall(sh *simredis.Shard) {
 
 // stepClock moves one clock in a seed.
 func (s *sim) stepClock(sh *simredis.Shard) {
-	if slices.ContainsFunc(s.Facts, func(f *simredis.Fact) bool { return f.Kind == simredis.ClockStep }) {
+	if s.clocksApart {
 		return
 	}
+	s.clocksApart = true
 	server, step := sh.Master, s.Between(2*time.Second, 20*time.Second)*pick[time.Duration](s.Rand, 1, -1)
 	if s.kind == quorum && step > 0 {
 		step = time.Minute

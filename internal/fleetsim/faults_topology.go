@@ -114,9 +114,22 @@ func (s *sim) slowReplica(sh *simredis.Shard) {
 	})
 }
 
+// addReplica may do so under a load of writes, which the replica takes a while to catch up with.
 func (s *sim) addReplica(sh *simredis.Shard) {
-	s.lasting(4*time.Second, 8*time.Second)
-	sh.AddReplica()
+	end, replica := s.Now()+s.lasting(6*time.Second, 12*time.Second), sh.AddReplica()
+	if chance(s.Rand, 70) {
+		return
+	}
+	s.note("%s is behind", replica)
+	s.mayPauseNewClients(end - s.Now() + otherReplica)
+	replica.Lag = 2500 * time.Millisecond
+	s.Until(200*time.Millisecond, func() bool {
+		sh.Master.WriteOtherData()
+		if s.Now() > end {
+			replica.Lag = 0
+		}
+		return replica.Lag == 0
+	})
 }
 
 // addDistantReplica adds one that Sentinel never promotes, so that nobody need wait for it.

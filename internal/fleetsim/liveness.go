@@ -8,12 +8,11 @@ import (
 	"time"
 
 	"github.com/guard/guard"
-	"github.com/guard/guard/internal/simredis"
 )
 
 // checkLoss holds the Client to its promise that a hold outlasts any outage under a third of its TTL.
 func (s *sim) checkLoss(h *hold, ttl time.Duration) {
-	paused, costsHolds := s.excused(span{s.Now() - ttl, s.Now()})
+	paused, costsHolds := s.causeFor(h.process, span{s.Now() - ttl, s.Now()})
 	if !costsHolds && paused < ttl/3 && !s.wasBroken(h.lock, h.call) {
 		s.report(NeedlessLoss, "", "%s lost %s, with cause for a pause of only %v in its TTL of %v", h.process.Name, h.lock.name, paused, ttl)
 	}
@@ -42,14 +41,14 @@ func (c *caller) checkError(ctx context.Context, name string, err error) {
 // pauseObserver checks each pause that a Client announces.
 type pauseObserver struct {
 	sim     *sim
-	process *simredis.Process
+	process *process
 }
 
 func (o pauseObserver) Observe(ctx context.Context, event guard.Event) context.Context {
 	if s := o.sim; event.Type == guard.EventPause {
 		s.Do(func() {
 			s.note("%s pauses: %v", o.process.Name, event.Err)
-			paused, costsHolds := s.excused(span{s.Now() - time.Second, s.Now()})
+			paused, costsHolds := s.causeFor(o.process, span{s.Now() - time.Second, s.Now()})
 			claimsLoss := event.Reason == guard.PauseRestart || event.Reason == guard.PauseClock
 			if paused == 0 || claimsLoss && !costsHolds {
 				s.report(NeedlessPause, "", "%s paused: %v", o.process.Name, event.Err)
@@ -71,7 +70,7 @@ func (c *caller) probe(ctx context.Context) (slow bool) {
 	defer s.Unlock()
 	took := s.Now() - c.began
 	quick := err == nil && took < 100*time.Millisecond+20*s.Latency
-	if quick || ctx.Err() != nil || s.hadCause(span{c.began, s.Now()}) {
+	if quick || ctx.Err() != nil || s.hadCause(c.process, span{c.began, s.Now()}) {
 		return false
 	}
 	if err != nil || took > 2*time.Second+100*s.Latency {

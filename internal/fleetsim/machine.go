@@ -20,9 +20,14 @@ type machine struct {
 	host *simredis.Host
 	ttl  time.Duration
 
-	process *simredis.Process
+	process *process
 	client  *guard.Client
 	rdbs    []redis.UniversalClient
+}
+
+type process struct {
+	*simredis.Process
+	watchesSince time.Duration // when its Client was made, or woke from idleness
 }
 
 // caller is one goroutine on a machine.
@@ -36,9 +41,14 @@ type caller struct {
 func (s *sim) startMachines() (start time.Duration) {
 	busy := s.busy
 	s.newcomers = s.newHost("new")
-	if !s.young && chance(s.Rand, 30) {
-		start = s.Between(35*time.Second, 3*time.Minute)
-		s.spawn(s.newMachine("idle"), 0, func(c *caller) { c.wakeFromIdle(busy, start) })
+	idle, wake := context.WithCancel(busy)
+	s.wake = wake
+	if !s.young && chance(s.Rand, 35) {
+		start = s.Between(time.Minute, 3*time.Minute)
+		s.spawn(s.newMachine("idle"), 0, func(c *caller) { c.wakeFromIdle(busy, idle.Done()) })
+		for _, f := range s.draw(whileIdle, s.Rand.IntN(3)) {
+			s.strikeAfter(s.Between(35*time.Second, start-15*time.Second), f)
+		}
 	}
 	for i := range pick(s.Rand, 1, 1, 1, 2, 3) {
 		m := s.newMachine(fmt.Sprint("steady", i+1))
@@ -84,8 +94,8 @@ func (s *sim) spawn(m *machine, after time.Duration, job func(*caller)) {
 func (m *machine) connect() {
 	s := m.sim
 	s.processes++
-	m.process = &simredis.Process{Name: fmt.Sprint(m.host, "#", s.processes), Host: m.host, TLS: chance(s.Rand, 30)}
-	m.rdbs = s.redisClients(s.Dialer(m.process), pick(s.Rand, 2, 3))
+	m.process = &process{&simredis.Process{Name: fmt.Sprint(m.host, "#", s.processes), Host: m.host, TLS: chance(s.Rand, 30)}, s.Now()}
+	m.rdbs = s.redisClients(s.Dialer(m.process.Process), pick(s.Rand, 2, 3))
 	logger := slog.New(slog.DiscardHandler)
 	if s.Wire {
 		logger = slog.New(slog.NewTextHandler(logWriter{s, m.process}, nil))
@@ -93,6 +103,9 @@ func (m *machine) connect() {
 	options := []guard.ClientOption{guard.TTL(m.ttl), guard.Logger(logger), guard.Observe(pauseObserver{s, m.process})}
 	if s.unevenTTL { // as the option's documentation asks
 		options = append(options, guard.RestartGrace(s.ttl))
+	}
+	if s.Unprotected {
+		options = append(options, guard.Replicas(0), guard.RestartGrace(0))
 	}
 	if s.kind == quorum {
 		m.client = guard.NewQuorumClient(m.rdbs, options...)
@@ -148,15 +161,16 @@ func (s *sim) sendNewcomer(d time.Duration) {
 }
 
 // wakeFromIdle uses each lock, and then nothing until the faults have begun.
-func (c *caller) wakeFromIdle(ctx context.Context, start time.Duration) {
+func (c *caller) wakeFromIdle(ctx context.Context, woken <-chan struct{}) {
 	c.sim.Do(c.connect)
 	for _, l := range c.sim.locks {
 		first, cancel := context.WithTimeout(ctx, time.Second)
 		_ = c.use(first, l)
 		cancel()
 	}
-	sleep(ctx, start-c.sim.Now()+between(c.rand, 3*time.Second, 10*time.Second+2*c.sim.downAfter))
-	if chance(c.rand, 30) {
+	<-woken
+	c.sim.Do(func() { c.process.watchesSince = c.sim.Now() })
+	if chance(c.rand, 40) {
 		c.probe(ctx)
 	}
 	c.work(ctx)
@@ -165,7 +179,7 @@ func (c *caller) wakeFromIdle(ctx context.Context, start time.Duration) {
 // logWriter puts a Client's log into the history.
 type logWriter struct {
 	sim     *sim
-	process *simredis.Process
+	process *process
 }
 
 func (w logWriter) Write(line []byte) (int, error) {

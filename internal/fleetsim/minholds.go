@@ -82,7 +82,8 @@ func (c *caller) checkStaysBroken(ctx context.Context, kept *keptLock) {
 		kept.seenFree = true
 	}
 	// A server of a quorum that missed the Break can be put right only by a call that reaches all of them.
-	if errors.Is(err, guard.ErrBusy) && ctx.Err() == nil && (kept.seenFree || s.kind != quorum) {
+	mendable := kept.seenFree || s.kind != quorum
+	if errors.Is(err, guard.ErrBusy) && ctx.Err() == nil && mendable && !s.hadCause(c.process, span{c.began, s.Now()}) {
 		// A Break is a write like any other, and what can lose a store can undo it.
 		s.report(BrokenReturns, s.excuse(LostStore, kept.lock, kept.call, c.thisCall()), "%s found %s held: %v", c.process.Name, kept.name, err)
 	}

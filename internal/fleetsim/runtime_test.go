@@ -62,6 +62,9 @@ type overlay struct{ Replace map[string]string }
 
 // buildWorker compiles this package's tests again, on a patched runtime. The go command's cache makes later builds quick.
 func buildWorker(t *testing.T) (binary string) {
+	if testing.Short() {
+		t.Skip("skipped with -short, since its first build compiles the standard library again")
+	}
 	dir, source := t.TempDir(), filepath.Join(goEnv(t, "GOROOT"), "src")
 	texts := map[string]string{}
 	for _, p := range []patch{mutexesAreIdle, poolsAreEmptied} {

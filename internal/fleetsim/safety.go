@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/guard/guard"
-	"github.com/guard/guard/internal/simredis"
 )
 
 // Check is a way in which a promise can be broken.
@@ -32,7 +31,7 @@ const (
 
 // call is who did something, and between which times.
 type call struct {
-	process *simredis.Process
+	process *process
 	began   time.Duration
 	entered time.Duration // or was confirmed
 }

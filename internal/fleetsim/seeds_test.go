@@ -2,6 +2,7 @@ package fleetsim
 
 import (
 	"flag"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -35,9 +36,6 @@ func chosenOptions(t *testing.T) Options {
 }
 
 func TestSeeds(t *testing.T) {
-	if testing.Short() {
-		t.Skip("its first build compiles the standard library again")
-	}
 	options, worker := chosenOptions(t), []string{buildWorker(t)}
 	if *profile != "" {
 		worker = append(worker, "-test.cpuprofile="+*profile)
@@ -59,16 +57,39 @@ func TestSeeds(t *testing.T) {
 	assert.Zero(t, total.failures, "to see a seed's history, add -replay and its number to the same flags")
 }
 
-func TestSeedsReplayExactly(t *testing.T) {
-	if testing.Short() {
-		t.Skip("its first build compiles the standard library again")
-	}
-	const count = 20
-	options, worker := Options{History: true}, []string{buildWorker(t)}
-	job{options, *first, count}.run(t, worker, func(inBatch Result) {
-		job{options, inBatch.Seed, 1}.run(t, worker, func(alone Result) {
-			assert.NotEmpty(t, alone.History)
-			assert.Equal(t, inBatch.History, alone.History, "seed %d", alone.Seed)
+func TestSimulation(t *testing.T) {
+	worker := []string{buildWorker(t)}
+
+	t.Run("a seed is the same alone as in a batch", func(t *testing.T) {
+		options := Options{History: true}
+		job{options, 1, 20}.run(t, worker, func(inBatch Result) {
+			job{options, inBatch.Seed, 1}.run(t, worker, func(alone Result) {
+				assert.NotEmpty(t, alone.History)
+				assert.Equal(t, inBatch.History, alone.History, "seed %d", alone.Seed)
+			})
 		})
 	})
+
+	for _, c := range []struct {
+		deployment, faults string
+		want               []Check
+	}{
+		{single, "restart", []Check{TwoHolders}},
+		{quorum, "several restart,holder cut off", []Check{TwoHolders}},
+		{sentinel, "planned failover", []Check{TwoHolders, LostStore}},
+		{cluster, "master cut off", []Check{TwoHolders, LostStore}},
+	} {
+		t.Run("unprotected Clients are caught on "+c.deployment, func(t *testing.T) {
+			const batch, most = 20, 2000
+			options, missing := Options{Deployment: c.deployment, Faults: strings.Split(c.faults, ","), Unprotected: true}, c.want
+			for seed := uint64(1); seed < most && len(missing) > 0; seed += batch {
+				job{options, seed, batch}.run(t, worker, func(r Result) {
+					for _, f := range r.Findings {
+						missing = slices.DeleteFunc(missing, func(check Check) bool { return check == f.Check && f.Excuse == "" })
+					}
+				})
+			}
+			assert.Empty(t, missing)
+		})
+	}
 }

@@ -13,17 +13,18 @@ import (
 
 // Options narrow a search, and say how much of a seed's history to keep.
 type Options struct {
-	Deployment string   // one of Deployments, or empty for any
-	Faults     []string // the only ones to strike, if any are given
-	History    bool
-	Wire       bool // the history also has each command, and the Clients' logs
+	Deployment  string   // one of Deployments, or empty for any
+	Faults      []string // the only ones to strike, if any are given
+	Unprotected bool     // the Clients wait for no replica and no restart, which the checks must notice
+	History     bool
+	Wire        bool // the history also has each command, and the Clients' logs
 }
 
 // Result is what one seed showed.
 type Result struct {
 	Seed       uint64
 	Deployment string
-	Faults     []string
+	Faults     []string // and what is unusual about the deployment
 	Holds      int
 	Findings   []Finding // the first of each check and excuse
 	History    []string
@@ -49,17 +50,19 @@ type sim struct {
 	locks     []*lock
 	busy      context.Context  // ends a little after the last fault
 	hosts     []*simredis.Host // of the machines
+	wake      func()           // the idle machine
 	newcomers *simredis.Host
 	processes int // so far
 	machines  []*machine
 	workers   sync.WaitGroup
 
-	causes  []cause
-	calm    time.Duration // when the last fault ends
-	repairs int           // those that are not finished
-	denied  []span        // when passwords were wrong
-	moved   bool          // a server has changed its address
-	spoiled bool          // a server has been set up wrongly
+	causes      []cause
+	calm        time.Duration // when the last fault ends
+	repairs     int           // those that are not finished
+	denied      []span        // when passwords were wrong
+	clocksApart bool
+	moved       bool // a server has changed its address
+	spoiled     bool // a server has been set up wrongly
 }
 
 type span struct{ from, until time.Duration }

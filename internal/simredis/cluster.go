@@ -57,8 +57,7 @@ func (w *World) NewCluster(shards, replicas int, nodeTimeout, age time.Duration)
 	for i := range shards {
 		sh := w.NewShard(string(rune('A'+i)), replicas, age)
 		for _, s := range sh.Servers {
-			s.node = &node{Server: s, cluster: c, index: len(c.nodes), id: w.newID(), migrating: map[int]*node{}, importing: map[int]*node{}}
-			c.nodes = append(c.nodes, s.node)
+			c.addNode(s)
 		}
 		c.Shards, c.starts, owners = append(c.Shards, sh), append(c.starts, i*slotCount/shards), append(owners, sh.Master.node)
 	}
@@ -66,13 +65,32 @@ func (w *World) NewCluster(shards, replicas int, nodeTimeout, age time.Duration)
 	for _, n := range c.nodes {
 		n.owners = slices.Clone(owners)
 		for _, other := range c.nodes {
-			n.peers = append(n.peers, peer{
-				ip: other.ip, master: other.master(), epoch: 1 + slices.Index(c.Shards, other.Shard), bus: w.newStream(n.Host, other.Host),
-			})
+			n.meet(other, 1+slices.Index(c.Shards, other.Shard))
 		}
-		w.every(gossipEvery, n.gossip)
 	}
 	return c
+}
+
+func (c *Cluster) addNode(s *Server) {
+	s.node = &node{Server: s, cluster: c, index: len(c.nodes), id: c.world.newID(), migrating: map[int]*node{}, importing: map[int]*node{}}
+	c.nodes = append(c.nodes, s.node)
+	c.world.every(gossipEvery, s.node.gossip)
+}
+
+func (n *node) meet(other *node, epoch int) {
+	bus := n.world.newStream(n.Host, other.Host)
+	n.peers = append(n.peers, peer{ip: other.ip, master: other.master(), epoch: epoch, pong: n.world.Now(), bus: bus})
+}
+
+// join adds a replica, which starts with its master's view. Every node knows of it at once.
+func (c *Cluster) join(s *Server, master *node) {
+	c.addNode(s)
+	s.node.owners = slices.Clone(master.owners)
+	for _, n := range c.nodes[:s.node.index] {
+		n.meet(s.node, 0)
+		s.node.meet(n, master.peers[n.index].epoch)
+	}
+	s.node.meet(s.node, 0)
 }
 
 // Slot returns the slot of a key.

@@ -35,6 +35,7 @@ const (
 	Restart FactKind = iota
 	Promotion
 	ClockStep
+	Eviction
 )
 
 // Concerns reports whether the key was kept on the server's shard, or was on its way there.
@@ -122,7 +123,7 @@ const (
 
 func (sh *Shard) inStep(s *Server) bool {
 	m := sh.Master
-	quick := 2*(s.Delay+m.Delay) < 900*time.Millisecond
+	quick := 2*(s.Delay+m.Delay)+s.Lag < 900*time.Millisecond
 	return s.linked() && s.following == m && s.talksTo(m) && quick && m.world.Now()-s.upstream.heard < 1500*time.Millisecond
 }
 

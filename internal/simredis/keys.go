@@ -75,6 +75,7 @@ func (s *Server) Evict() {
 		if volatile || strings.HasPrefix(s.Policy, "allkeys") {
 			s.world.log("%s evicts %s", s, key)
 			s.put(key, nil)
+			s.record(Fact{Kind: Eviction})
 		}
 	}
 	s.replicateWrites()

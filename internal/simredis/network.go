@@ -69,6 +69,7 @@ type stream struct {
 	world    *World
 	from, to *Host
 	queue    []packet
+	lag      time.Duration // beyond the network's
 	pause    time.Duration // before the first in the queue is sent again
 }
 
@@ -83,7 +84,7 @@ func (w *World) newStream(from, to *Host) *stream {
 
 func (s *stream) send(arrive func()) {
 	w := s.world
-	delay := w.Between(w.Latency/2, w.Latency*3/2) + s.from.Delay + s.to.Delay
+	delay := w.Between(w.Latency/2, w.Latency*3/2) + s.from.Delay + s.to.Delay + s.lag
 	s.queue = append(s.queue, packet{w.Now() + delay, arrive})
 	if len(s.queue) == 1 {
 		w.After(delay, s.deliver)

@@ -39,6 +39,7 @@ func (s *Server) linked() bool { return s.upstream != nil && s.upstream.synced }
 
 // toReplica runs f on the replica once it arrives, unless the replica has dropped the link.
 func (l *link) toReplica(f func()) {
+	l.down.lag = l.replica.Lag
 	l.down.send(func() {
 		l.replica.whenRunning(func() {
 			if l.replica.upstream == l {
@@ -86,6 +87,13 @@ func (s *Server) replicateWrites() {
 		}
 	})
 	s.dirty = s.dirty[:0]
+}
+
+// WriteOtherData stands for an application's write to a master, which only moves the offset.
+func (s *Server) WriteOtherData() {
+	if s.Running() && s.IsMaster() && !s.paused {
+		s.replicate(10_000, func(*Server) {})
+	}
 }
 
 // tendReplication is what a server does once a second.

@@ -25,6 +25,7 @@ type Server struct {
 	Full     bool   // it is over maxmemory, and has nothing left to evict
 	Priority int    // replica-priority
 	Service  *Service
+	Lag      time.Duration // how late a replica applies its master's writes
 
 	world     *World
 	version   Version
@@ -83,6 +84,9 @@ func (s *Server) Addr() string { return s.ip + ":" + port }
 
 // Running reports whether the server is up and not frozen.
 func (s *Server) Running() bool { return s.up && s.frozen == 0 }
+
+// Started returns when the server last started.
+func (s *Server) Started() time.Duration { return s.run.Started }
 
 // IsMaster reports whether the server takes itself for a master.
 func (s *Server) IsMaster() bool { return s.following == nil }

@@ -41,11 +41,14 @@ func (sh *Shard) add(name string, age time.Duration) *Server {
 	return s
 }
 
-// AddReplica starts an empty replica of the master. It is not for a cluster.
+// AddReplica starts an empty replica of the master.
 func (sh *Shard) AddReplica() *Server {
 	s := sh.add(fmt.Sprint(sh.Servers[0].Name, len(sh.Servers)+1), 0)
 	s.Policy, s.Service, s.erased = sh.Master.Policy, sh.Master.Service, true
 	s.Follow(sh.Master)
+	if m := sh.Master.node; m != nil {
+		m.cluster.join(s, m)
+	}
 	return s
 }
 

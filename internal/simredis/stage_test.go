@@ -74,7 +74,7 @@ func (s *stage) play(history func(*stage)) {
 
 func (s *stage) disconnect() {
 	for _, client := range s.clients {
-		assert.NoError(s.t, client.Close())
+		require.NoError(s.t, client.Close())
 	}
 	clear(s.clients)
 }
