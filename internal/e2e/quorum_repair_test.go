@@ -142,6 +142,17 @@ func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
 	}
 }
 
+func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		p, far := q.warmPeer(), q.members[0]
+		require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
+		p.to[far].Delay(100 * time.Millisecond)
+		q.until("the server is known to be slow", func() bool { return p.log.count("slower") > 0 })
+		require.NoError(q, p.Break(q.ctx, name))
+		far.untilTickets(0)
+	})
+}
+
 // A client of an earlier release leaves no record of its Break, and nor does DEL.
 func TestMinHoldThatOlderServersLackIsRemoved(t *testing.T) {
 	eachPlace(t, func(q *quorum, has, b, c *member) {

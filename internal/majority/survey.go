@@ -43,7 +43,7 @@ func (s *Survey) owners() []*owner {
 			}
 			o := byID[p.Owner]
 			o.on[i], o.runs = p, append(o.runs, p.Runs...)
-			if p.Token != 0 {
+			if o.holdsOn(i) {
 				o.granted = wake.Sooner(o.granted, s.Began.Add(-max(p.Age, p.Kept.Age)))
 			}
 		}
@@ -68,7 +68,11 @@ func (s *Survey) members(server int) []script.Member {
 	return s.Snapshots[server].Members
 }
 
-func (o *owner) holdsOn(server int) bool { return o.on[server] != nil && o.on[server].Token != 0 }
+// holdsOn counts a copy of a MinHold even while it waits for room, since its original was granted.
+func (o *owner) holdsOn(server int) bool {
+	p := o.on[server]
+	return p != nil && (p.Token != 0 || p.Kept.ID != "")
+}
 
 func (o *owner) has(is func(*script.Member) bool) bool {
 	return slices.ContainsFunc(o.on, func(p *script.Member) bool { return p != nil && is(p) })

@@ -39,6 +39,8 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 	}
 	reentered, copied := keptFor(time.Hour), keptFor(time.Hour)
 	reentered.Count, copied.Age = 2, 0
+	waitingCopy := keptFor(time.Hour)
+	waitingCopy.Token = 0
 	noted := script.Snapshot{Broken: []string{"x"}}
 	for title, test := range map[string]struct {
 		*majority.Survey
@@ -59,6 +61,7 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 		"and to where its holder has topped up":  {Survey: surveyOf(kept, kept, held), heeded: true, copiedTo: "c"},
 		"but not at its very end":                {Survey: surveyOf(shows(keptFor(time.Second)), none), heeded: true},
 		"a copy is as old as its original":       {Survey: restarted(surveyOf(shows(copied), none, none), 1), heeded: true, copiedTo: "bc"},
+		"and counts while it waits for room":     {Survey: surveyOf(shows(waitingCopy), none), heeded: true, copiedTo: "b"},
 		"one that older servers lack was broken": {Survey: surveyOf(kept, none, none), broken: true},
 		"unless its holder is still there":       {Survey: surveyOf(shows(reentered), none, none)},
 		"a record of the Break settles it":       {Survey: surveyOf(kept, noted), broken: true},

@@ -79,10 +79,12 @@ func (a asker) on(server int, call wire.Call) store.Op {
 }
 
 // onMajority leaves out the servers that are in trouble, until it needs them.
+// A change to a lock goes to slow ones too, which would otherwise need a repair.
 func (a asker) onMajority(call wire.Call) store.Op {
 	o := &onMajority{tries{make([]store.Op, len(a.store.servers)), time.Now()}, a, call}
+	changes := call.Ack == wire.AckWrite && !call.Lease.Opens
 	for i, server := range a.store.attend(a.ttl).Servers {
-		if !server.Slow && (server.Absent == nil || server.Unknown) {
+		if (changes || !server.Slow) && (server.Absent == nil || server.Unknown) {
 			o.ops[i] = a.on(i, call)
 		}
 	}

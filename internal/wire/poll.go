@@ -193,6 +193,9 @@ func (r *run) describedBy(replication *redis.Cmd) bool {
 func (m *master) take(run *run, s *survey, restartedFrom *run) (changed bool) {
 	now, clock, first := time.Now(), s.clock(), run.polled.Load() == nil
 	defer run.polled.Store(&clock)
+	if ahead := clock.remote.Sub(s.sent.Round(0)); succeeded(s.time) && s.received.Sub(s.sent) < timing.ClocksApart/2 {
+		run.clockAhead.Store(&ahead)
+	}
 	if succeeded(s.memory) {
 		policy := info(text(s.memory)).eviction()
 		changed = run.eviction.Swap(&policy).withTTL != policy.withTTL && !first

@@ -37,6 +37,8 @@ type run struct {
 	eviction atomic.Pointer[eviction]
 	polled   atomic.Pointer[clock] // as of the last poll
 
+	clockAhead atomic.Pointer[time.Duration] // as in Standing
+
 	confirming, probing atomic.Bool
 	deaf                atomic.Bool // the Sentinels' hellos were refused
 	memoryUnheard       atomic.Bool // the question about eviction got neither answer nor refusal

@@ -29,7 +29,7 @@ type Standing struct {
 
 	Unfit error // why it should not count although it answers, by its INFO
 
-	ClockAhead time.Duration // of this process's wall clock, at the last poll
+	ClockAhead time.Duration // of this process's wall clock, at the last poll that was answered promptly
 	ClockKnown bool
 }
 
@@ -104,8 +104,8 @@ func (s *Sender) Standing(now time.Time) Standing {
 		} else if policy.full {
 			standing.Unfit = errors.New("it is full: it uses more than its maxmemory, and refuses writes")
 		}
-		if at := run.polled.Load(); at != nil {
-			standing.ClockAhead, standing.ClockKnown = at.remote.Sub(at.local.Round(0)), true
+		if ahead := run.clockAhead.Load(); ahead != nil {
+			standing.ClockAhead, standing.ClockKnown = *ahead, true
 		}
 	}
 	if c.closed.Load() {
