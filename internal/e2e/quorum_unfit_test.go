@@ -76,6 +76,19 @@ func TestStrayKeyOnOneServerIsNamedAndStopsNobody(t *testing.T) {
 	}
 }
 
+func TestStrayKeyIsNoFinalErrorWhileAnotherServerIsDown(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		q.members[0].admin.Set(q.ctx, key, "stray", 0)
+		q.members[1].front.Down()
+		p := q.peer()
+		require.ErrorIs(q, p.guard().WithLock(q.ctx, q.mustNotRun, guard.NoWait()), guard.ErrUnavailable)
+		assert.Len(q, q.inspect(p.process).Missing, 2)
+		waiter := q.start(p.guard().WithLockContext).outside()
+		q.members[1].front.Heal()
+		waiter.inside()
+	})
+}
+
 func TestServerWhoseClockIsAheadGivesNoToken(t *testing.T) {
 	test := func(q *quorum, ahead, restarts, third *member) {
 		var last int64

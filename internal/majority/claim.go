@@ -158,6 +158,10 @@ func (s *step) dropEnded() {
 		if s.joins() && answer.Status == script.Gone { // its owner may yet top up there
 			answer.Status = script.Busy
 		}
+		if answer.Status == script.Conflict && answer.Used == 0 && s.status.State != lease.Granted {
+			next.err, next.retryAt = errStrayKey, s.now.Add(timing.Skip)
+			continue
+		}
 		switch answer.Status {
 		case script.Gone:
 			if s.status.State == lease.Granted {
@@ -197,7 +201,10 @@ func (s *step) failure(i int) error {
 	return nil
 }
 
-var errTwice = errors.New("another address leads to the same server")
+var (
+	errTwice    = errors.New("another address leads to the same server")
+	errStrayKey = errors.New("it has a key under the lock's name that is not a lock")
+)
 
 func (s *step) open(i int) {
 	s.votes[i] = vote{open: true, runID: s.view.Servers[i].RunID, opened: s.now, weight: s.stamp.Weight, ticket: lease.Status{Pending: true}}

@@ -1,6 +1,7 @@
 package majority
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -23,6 +24,9 @@ func (s *step) wait() {
 		return
 	case s.looking && s.now.Sub(s.suspectedAt) < timing.Skip:
 		s.wakeBy(s.suspectedAt.Add(timing.Skip))
+		return
+	case s.strayKeys() > len(s.votes)-s.needed:
+		s.refuse(script.Answer{Status: script.Conflict})
 		return
 	case err != nil:
 		s.fellShort = true
@@ -55,6 +59,16 @@ func (s *step) wait() {
 		return
 	}
 	s.agree(route)
+}
+
+// strayKeys counts the servers whose key is no lock. That is a conflict only if no majority is left without them.
+func (s *step) strayKeys() (n int) {
+	for i := range s.votes {
+		if errors.Is(s.votes[i].err, errStrayKey) {
+			n++
+		}
+	}
+	return n
 }
 
 // route returns the servers to take, in order, or why they are too few.

@@ -41,6 +41,9 @@ func TestServersAreTakenInOrder(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
+	otherKind := func(names string) step {
+		return says(names, lease.Status{State: lease.Ended, Answer: script.Answer{Status: script.Conflict, Used: 1}, Err: lease.ErrGone})
+	}
 	refusedAs := func(want script.Status) step {
 		return all(is(lease.Ended), func(d *driver) { require.Equal(d, want, d.Status().Answer.Status) })
 	}
@@ -56,9 +59,14 @@ func TestRefusals(t *testing.T) {
 			trying, asking, grant("a", 7), refuse("b", script.Busy), then("return b"), tick(5, "open b"),
 			at(250), refuse("bc", script.Busy), then("return bca, changed"), refusedAs(script.Busy),
 		},
-		"another kind of lock will not give way": {asking, grant("a", 7), refuse("bc", script.Conflict), then("return bca, changed"), refusedAs(script.Conflict)},
-		"a stray key on one server is skipped":   {asking, refuse("a", script.Conflict), grant("bc", 7), then("return a, inquire a"), finds(nil), then("changed"), holds(7)},
-		"even if it has a TTL":                   {asking, refuse("a", script.Foreign), queue("b"), then("return ac, changed"), is(lease.Queued)},
+		"another kind of lock will not give way":  {asking, grant("a", 7), otherKind("bc"), then("return bca, changed"), refusedAs(script.Conflict)},
+		"but on one server it is skipped":         {asking, otherKind("a"), queue("b"), then("return ac, changed"), is(lease.Queued)},
+		"stray keys on a majority are a conflict": {asking, grant("a", 7), refuse("bc", script.Conflict), then("return bca, changed"), refusedAs(script.Conflict)},
+		"one is not, although another server is down": {
+			down("c"), then("open ab"), refuse("a", script.Conflict), then("return ab, changed"), is(lease.Asking), well("c"), then("open bc, changed"),
+		},
+		"a stray key on one server is skipped": {asking, refuse("a", script.Conflict), grant("bc", 7), then("return a, inquire a"), finds(nil), then("changed"), holds(7)},
+		"even if it has a TTL":                 {asking, refuse("a", script.Foreign), queue("b"), then("return ac, changed"), is(lease.Queued)},
 		"a refusal from before the wait is forgotten": {
 			asking, queue("a"), refuse("b", script.Foreign), then("return bc, changed"), at(900), grant("a", 7), then("open bc, changed"),
 		},

@@ -22,21 +22,20 @@ func (s *Store) Inspect(key string, durable bool, ttl time.Duration, wake chan<-
 	})
 }
 
-// inspection takes a key that is no lock for one server's trouble, while the others are enough.
+// inspection takes a key that is no lock for one server's trouble, while the others could make a majority.
 func (s *Store) inspection(key string, found *surveyed) store.Inspection {
 	lock := store.Inspection{Snapshot: found.Merge().Snapshot}
-	strays, usable := slices.Clone(found.conflicts), 0
+	strays, unusable := slices.Clone(found.conflicts), 0
 	var foreign time.Duration
 	for i, snapshot := range found.Snapshots {
-		switch {
-		case snapshot == nil || strays[i] != nil:
-		case snapshot.Foreign > 0:
+		if snapshot != nil && snapshot.Foreign > 0 {
 			strays[i], foreign = errForeign, max(foreign, snapshot.Foreign)
-		default:
-			usable++
+		}
+		if strays[i] != nil {
+			unusable++
 		}
 	}
-	if usable < s.needed() && len(lock.Members) == 0 {
+	if len(s.servers)-unusable < s.needed() && len(lock.Members) == 0 {
 		lock.Conflict, lock.Foreign = cmp.Or(found.conflicts...), foreign
 	}
 	for i, server := range found.View.Servers {

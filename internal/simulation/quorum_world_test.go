@@ -64,7 +64,7 @@ func simulateQuorum(servers []*server, seed uint64, f flaw) *quorum {
 
 // linger is how long a key may stay after the last call.
 func (q *quorum) linger() time.Duration {
-	linger := max(q.ttl+2*mostSkew, start.Add(faultsLast).Sub(q.now)) // a stray key lasts that long
+	linger := 2*mostSkew + max(q.ttl, start.Add(faultsLast).Sub(q.now)) // a stray key lasts that long
 	if q.keeps {
 		linger += longestMinHold + longestDelay // a copy may be late
 	}
