@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,7 +30,6 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	redistest.RunManyAtOnce()
-	debug.SetGCPercent(400) // miniredis makes a Lua state for every script, and the live heap is small
 	goleak.VerifyTestMain(goroutinesSettle{m})
 }
 
