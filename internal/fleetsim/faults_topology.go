@@ -92,6 +92,10 @@ func (s *sim) loseReplica(sh *simredis.Shard, strike func(replica *simredis.Serv
 	} else {
 		s.mayPause(nil, d+lastReplica)
 	}
+	// A new master that lacks its replica looks like one that has booted during its failover.
+	if s.young && s.Now() < s.ttl {
+		s.mayCostHolds(nil, d)
+	}
 	strike(replica, d)
 }
 

@@ -2,6 +2,7 @@ package fleetsim
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -26,9 +27,9 @@ var mutexesAreIdle = patch{
 // poolsAreEmptied keeps go-redis from reusing a timer of an earlier seed, which synctest forbids.
 var poolsAreEmptied = patch{"runtime/synctest.go", "func synctestRun(f func()) {", "func synctestRun(f func()) {\npoolcleanup()\npoolcleanup()"}
 
-// exactReplay takes the chance and the real time out of the runtime. Random
-// numbers start afresh at each instant, so that what a process does only once,
-// such as filling a cache, does not set one seed's run apart from another's.
+// exactReplay takes the chance and the real time out of the runtime. Maps are
+// seeded by the time alone, so that what a process does only once, such as
+// filling a cache, does not set a seed that runs alone apart from one in a batch.
 var exactReplay = []patch{
 	{"runtime/synctest.go", "type synctestBubble struct {", "type synctestBubble struct {\ndrawnAt int64\ndraws [2]uint64"},
 	{"runtime/synctest.go", "var bubbleGen ", `
@@ -45,8 +46,19 @@ func (b *synctestBubble) draw(stream int) uint64 {
 }
 
 var bubbleGen `},
-	{"runtime/rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil { return b.draw(0) }"},
-	{"runtime/rand.go", "func maps_rand() uint64 {", "func maps_rand() uint64 {\nif b := getg().bubble; b != nil { return uint64(b.now) * 0x9e3779b97f4a7c15 >> 16 }"},
+	{"runtime/rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil { return uint64(b.now) * 0x9e3779b97f4a7c15 >> 16 }"},
+	{"runtime/rand.go", "// mrandinit initializes", `
+//go:linkname mathRand
+func mathRand() uint64 {
+	if b := getg().bubble; b != nil {
+		return b.draw(0)
+	}
+	return rand()
+}
+
+// mrandinit initializes`},
+	{"math/rand/rand.go", "runtime_rand runtime.rand", "runtime_rand runtime.mathRand"},
+	{"math/rand/v2/rand.go", "runtime_rand runtime.rand", "runtime_rand runtime.mathRand"},
 	{"runtime/alg.go", "key[i] = bootstrapRand()", "key[i] = uint64(i+1) * 0x9e3779b97f4a7c15"},
 	{"runtime/select.go", "j := cheaprandn(uint32(norder + 1))", "j := cheaprandn(uint32(norder + 1))\nif b := getg().bubble; b != nil { j = uint32(b.draw(1) % uint64(norder+1)) }"},
 	{"runtime/time.go", "t.rand = cheaprand()", "t.rand = uint32(getg().bubble.draw(1))"},
@@ -79,7 +91,7 @@ func buildWorker(t *testing.T) (binary string) {
 
 	files := inheritedOverlay(t)
 	for path, text := range texts {
-		files.Replace[path] = filepath.Join(dir, filepath.Base(path))
+		files.Replace[path] = filepath.Join(dir, fmt.Sprint(len(files.Replace), filepath.Base(path)))
 		require.NoError(t, os.WriteFile(files.Replace[path], []byte(text), 0o600))
 	}
 	encoded, err := json.Marshal(files)

@@ -73,12 +73,13 @@ func TestWorker(t *testing.T) {
 	debug.SetGCPercent(-1)
 	debug.SetMemoryLimit(2 << 30)
 	for seed := j.First; seed < j.First+j.Count; seed++ {
+		if (seed-j.First)%seedsPerCollection == 0 {
+			runtime.GC()
+			time.Sleep(time.Millisecond) // finalizers would reorder them too
+		}
 		watchdog := time.AfterFunc(stuckAfter, func() { panic("the seed is stuck") })
 		require.NoError(t, json.NewEncoder(os.Stdout).Encode(simulate(t, seed, j.Options)))
 		watchdog.Stop()
-		if seed%seedsPerCollection == 0 {
-			runtime.GC()
-		}
 	}
 }
 
