@@ -16,7 +16,7 @@ func (s *sentinel) considerFailover() {
 	}
 	s.failOver()
 	for _, voter := range voters {
-		voter.currentEpoch, voter.nextTry = max(voter.currentEpoch, s.currentEpoch), s.nextTry
+		voter.nextTry = s.nextTry
 	}
 }
 
@@ -43,6 +43,11 @@ func (s *sentinel) failOver() {
 	s.currentEpoch++
 	s.nextTry = w.Now() + failoverTimeout
 	epoch := s.currentEpoch
+	for _, other := range s.shard.Sentinels {
+		if s.talksTo(other) { // so that no two failovers share an epoch
+			other.sentinel.currentEpoch = epoch
+		}
+	}
 	heir := s.shard.BestReplica(func(r *Server) bool { return r != former && r.Priority > 0 && s.talksTo(r) })
 	if heir == nil {
 		return
