@@ -58,6 +58,7 @@ type vote struct {
 	retryAt  time.Time
 	brokenOn string // the run that has ended a holder's ticket
 	passed   bool   // the claim has gone on without the server
+	yielded  bool   // and has left it to a holder
 }
 
 // Output is what the driver must do after a Step, in this order.

@@ -75,6 +75,9 @@ func TestWaiterMakesWayForAHolderThatTopsUp(t *testing.T) {
 		"it asks now and then":            {waitsAtB, tick(250, "suspect b, check a"), then(""), tick(750, "suspect b, check a")},
 		"and keeps its place at the next": {waitsAtB, wanted, then("return a"), then(""), grant("b", 7), then("open c, changed")},
 		"not if it needs the server":      {waitsAtB, down("c"), wanted, then(""), tick(250, "suspect b")},
+		"a server that it has skipped is one to spare": {
+			slow("b"), then("open ac"), grant("a", 7), queue("c"), then("changed"), well("b"), wanted, then("return a"),
+		},
 		"nor more servers than it can spare": {
 			servers(5), down("e"), then("open abcd"), wanted, says("b", lease.Status{State: lease.Granted, Answer: script.Answer{Wanted: true}}), queue("c"),
 			then("return da, changed"), then(""),

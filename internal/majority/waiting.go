@@ -46,7 +46,7 @@ func (s *step) wait() {
 			continue
 		case v.ticket.State == lease.Queued:
 			s.queue(i)
-			s.makeWay(len(route) - s.needed)
+			s.makeWay()
 		case v.open:
 			s.await(v.ticket.Err)
 		case v.refusal.Status != "" && !s.mayTryAgain(v, granted):
@@ -179,13 +179,19 @@ func (s *step) queue(at int) {
 
 // makeWay gives the holder that the claim waits for the servers that it lacks, since it
 // could not outlast a fault without them. The claim skips those, and so keeps its place.
-func (s *step) makeWay(spare int) {
+func (s *step) makeWay() {
+	spare := -s.needed
+	for i := range s.votes {
+		if s.missing(i) == nil && !s.votes[i].yielded { // even one that it has gone on without, to which it may then have to go back
+			spare++
+		}
+	}
 	for i, v := range s.votes {
 		switch {
 		case !v.holds() || spare == 0:
 		case v.ticket.Answer.Wanted:
 			s.giveBack(i)
-			s.votes[i].passed, spare = true, spare-1
+			s.votes[i].passed, s.votes[i].yielded, spare = true, true, spare-1
 		case len(s.out.Suspect) > 0: // as often as that
 			s.out.Check = append(s.out.Check, i)
 		}
