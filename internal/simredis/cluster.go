@@ -59,6 +59,7 @@ func (w *World) NewCluster(shards, replicas int, nodeTimeout, age time.Duration)
 		for _, s := range sh.Servers {
 			c.addNode(s)
 		}
+		sh.Master.stats.called("addslots")
 		c.Shards, c.starts, owners = append(c.Shards, sh), append(c.starts, i*slotCount/shards), append(owners, sh.Master.node)
 	}
 	c.homes = slices.Clone(c.Shards)
@@ -78,6 +79,7 @@ func (c *Cluster) addNode(s *Server) {
 }
 
 func (n *node) meet(other *node, epoch int) {
+	n.stats.meets++
 	bus := n.world.newStream(n.Host, other.Host)
 	n.peers = append(n.peers, peer{ip: other.ip, master: other.master(), epoch: epoch, pong: n.world.Now(), bus: bus})
 }
@@ -172,6 +174,7 @@ func cluster(c *session, args []string) reply {
 	if n == nil {
 		return failure("ERR This instance has cluster support disabled")
 	}
+	n.stats.called(strings.ToLower(args[0]))
 	switch strings.ToLower(args[0]) {
 	case "myid":
 		return bulk(n.id)
@@ -198,6 +201,8 @@ func (n *node) summary() verbatim {
 	r.text("cluster_known_nodes", strconv.Itoa(len(n.peers)))
 	r.text("cluster_size", strconv.Itoa(count(n.cluster.nodes, n.hasSlots)))
 	r.text("cluster_current_epoch", strconv.Itoa(slices.MaxFunc(n.peers, func(a, b peer) int { return a.epoch - b.epoch }).epoch))
+	r.number("cluster_stats_messages_meet_sent", n.stats.meets)
+	r.number("cluster_stats_messages_sent", n.stats.meets+1)
 	r.text("cluster_my_epoch", strconv.Itoa(n.epochOf(n)))
 	return verbatim(r.String())
 }

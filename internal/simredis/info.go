@@ -34,9 +34,15 @@ var sections = []struct {
 	{"Server", (*Server).describeProcess},
 	{"Clients", func(s *Server, r *report) { r.number("connected_clients", int64(len(s.sessions))) }},
 	{"Memory", (*Server).describeMemory},
-	{"Persistence", func(s *Server, r *report) { r.flag("loading", s.loading()) }},
+	{"Persistence", func(s *Server, r *report) {
+		r.flag("loading", s.loading())
+		if s.version != Redis6 {
+			r.number("rdb_last_load_keys_loaded", s.stats.keysLoaded)
+		}
+	}},
 	{"Stats", (*Server).describeTraffic},
 	{"Replication", (*Server).describeReplication},
+	{"Commandstats", (*Server).describeCommands},
 	{"Cluster", func(s *Server, r *report) { r.flag("cluster_enabled", s.node != nil) }},
 }
 
@@ -53,7 +59,7 @@ func info(c *session, args []string) reply {
 	r.Grow(512)
 	for i, section := range sections {
 		lacks := s.sentinel != nil && i > 0 || s.Service.hides(section.title)
-		if lacks || !all && !asked(section.title) {
+		if lacks || (!all || section.title == "Commandstats") && !asked(section.title) {
 			continue
 		}
 		if r.Len() > 0 {
@@ -100,6 +106,7 @@ func (s *Server) describeTraffic(r *report) {
 	}
 	r.number("sync_full", s.fullSyncs)
 	r.number("sync_partial_ok", s.partialSyncs)
+	r.number("sync_partial_err", s.stats.deniedResyncs)
 }
 
 func (s *Server) describeReplication(r *report) {

@@ -53,6 +53,8 @@ func (m *Migration) Open() bool {
 	if target.importing[m.slot] != source || source.migrating[m.slot] != target {
 		m.cluster.world.log("slot %d is opened from %s to %s", m.slot, source, target)
 		target.importing[m.slot], source.migrating[m.slot] = source, target
+		source.stats.called("setslot")
+		target.stats.called("setslot")
 	}
 	return true
 }
@@ -93,6 +95,7 @@ func (m *Migration) Finish() bool {
 	for _, n := range c.nodes {
 		delete(n.importing, m.slot)
 		delete(n.migrating, m.slot)
+		n.stats.called("setslot")
 	}
 	target.owners[m.span()], c.homes[m.span()] = target, m.to
 	c.moves = slices.DeleteFunc(c.moves, func(other *Migration) bool { return other == m })

@@ -135,6 +135,9 @@ func (s *Server) connectToMaster() {
 		return
 	}
 	m.fullSyncs++
+	if s.streaming { // it has asked to go on from a history of its own
+		m.stats.deniedResyncs++
+	}
 	if !m.streaming {
 		m.replID, m.formerID, m.formerOffset, m.streaming = w.newID(), "", -1, true
 	}

@@ -17,6 +17,8 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // Server is a redis-server or a Sentinel, on a machine of its own.
 type Server struct {
+	stats stats
+
 	*Host
 	Shard *Shard // nil for a Sentinel
 
@@ -157,7 +159,7 @@ func (s *Server) Boot(disk Disk, loading time.Duration) {
 }
 
 func (s *Server) restore(found *snapshot) {
-	s.keys = found.keys.clone()
+	s.keys, s.stats = found.keys.clone(), stats{keysLoaded: int64(len(found.keys))}
 	maps.Copy(s.scripts, found.scripts)
 	switch {
 	case found.replID == "":
