@@ -15,7 +15,7 @@ import (
 	"github.com/guard/guard/internal/flight"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/timing"
-	"github.com/guard/guard/internal/wire"
+	"github.com/guard/guard/internal/trust"
 )
 
 // Client is a process's connection to its locks. Make one with [NewClient],
@@ -48,7 +48,7 @@ func newClient(opts []ClientOption, err error) *Client {
 		err: err,
 		clientSettings: clientSettings{
 			defaults: settings{ttl: timing.DefaultTTL, maxWait: engine.Forever, permits: 1, codec: codec.JSON{}},
-			policy:   wire.Policy{Prefix: "guard:", Replicas: wire.Auto, AckTimeout: timing.DefaultAckTimeout, RestartGrace: wire.Auto},
+			policy:   trust.Policy{Prefix: "guard:", Replicas: trust.Auto, AckTimeout: timing.DefaultAckTimeout, RestartGrace: trust.Auto},
 		},
 	}
 	for _, opt := range opts {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/guard/guard/internal/engine"
+	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/script"
 )
 
@@ -43,8 +45,10 @@ func NewElection[T any](c *Client, name string, opts ...Option) *Election[T] {
 //
 // Run never returns while lead runs. If lead returns while its context is live,
 // Run resigns and returns lead's result, nil included. When ctx ends it returns
-// context.Cause(ctx). Otherwise it returns [ErrDenied], [ErrInvalid],
-// [ErrConflict], [ErrClosed] or, inside itself, [ErrDeadlock].
+// context.Cause(ctx). Otherwise it returns [ErrInvalid], [ErrConflict],
+// [ErrClosed] or, inside itself, [ErrDeadlock]. It returns [ErrDenied] only if
+// it has never led or queued. After that it logs a warning and goes on, since a
+// password may be in the middle of its rotation.
 func (e *Election[T]) Run(ctx context.Context, self T, lead func(context.Context) error) error {
 	first, s, err := e.lock.call(ctx, nil)
 	if err != nil {
@@ -56,16 +60,24 @@ func (e *Election[T]) Run(ctx context.Context, self T, lead func(context.Context
 	}
 	first.Candidate = candidate
 
+	worked, wasDenied := false, false
 	for pauses := defaultBackoff(); ; {
 		call := e.lock.client.engine.NewCall(first.Request)
+		call.OnObstacle = func(obstacle error) { worked = worked || errors.Is(obstacle, line.ErrHeld) }
 		result, resigned, failure := e.campaign(ctx, call, lead)
 		kind := engine.KindOf(failure)
+		worked = worked || failure == nil
+		denied := errors.Is(kind, ErrDenied) && worked
+		if denied && !wasDenied {
+			call.Warn("Redis denies an election that has worked before; it goes on trying", slog.String("cause", failure.Error()))
+		}
+		wasDenied = denied
 		switch {
 		case resigned:
 			return outcome(call.Name, result, nil)
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case failure != nil && !errors.Is(kind, ErrLost) && !errors.Is(kind, ErrUnavailable) && !errors.Is(kind, ErrBusy):
+		case failure != nil && !denied && !errors.Is(kind, ErrLost) && !errors.Is(kind, ErrUnavailable) && !errors.Is(kind, ErrBusy):
 			return export(failure)
 		case time.Since(call.Began) > call.TTL:
 			pauses.Reset()

@@ -59,7 +59,8 @@ func (f *Flight[T]) Do(ctx context.Context, key string, fn func(context.Context)
 		data, own, err = coder.encode(&value)
 		return data, err
 	})
-	switch shared = failure == nil && !result.Own; {
+	shared = failure == nil && !result.Own
+	switch {
 	case failure != nil:
 		err = outcome(call.Name, result.Err, failure)
 	case result.Err != nil:

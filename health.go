@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
+	"github.com/guard/guard/internal/trust"
 )
 
 // Health reports whether a free lock would be granted now. It makes a write on
@@ -49,7 +49,7 @@ const (
 	PauseQuorum  PauseReason = "quorum"  // fewer than a majority of a quorum's servers count
 )
 
-func (c *Client) reportPause(p wire.PauseEvent) {
+func (c *Client) reportPause(p trust.PauseEvent) {
 	event := Event{Type: EventResume, Reason: PauseReason(p.Reason), Server: p.Server, Duration: p.Lasted}
 	attrs := []slog.Attr{slog.String("reason", string(p.Reason))}
 	if p.Server != "" {

@@ -149,7 +149,8 @@ func inspect(ctx context.Context, call *engine.Call, durable bool) (State, error
 			Owner: p.Owner, Host: p.Host, PID: p.PID, Label: p.Label, Candidate: p.Candidate, Count: p.Count,
 			Permits: p.Weight, Token: p.Token, Age: p.Age, TimeLeft: p.TimeLeft,
 		}
-		if state.Kind = Kind(snapshot.Kind); state.Kind == KindRWLock {
+		state.Kind = Kind(snapshot.Kind)
+		if state.Kind == KindRWLock {
 			entry.Permits, entry.Reading = 1, p.Weight < p.Limit
 		} else if i == 0 {
 			state.Limit = p.Limit

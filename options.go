@@ -12,7 +12,7 @@ import (
 
 	"github.com/guard/guard/internal/flight"
 	"github.com/guard/guard/internal/timing"
-	"github.com/guard/guard/internal/wire"
+	"github.com/guard/guard/internal/trust"
 )
 
 const (
@@ -47,7 +47,7 @@ type settings struct {
 
 type clientSettings struct {
 	defaults settings
-	policy   wire.Policy
+	policy   trust.Policy
 	logger   *slog.Logger
 	interop  bool
 	observer Observer

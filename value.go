@@ -7,7 +7,6 @@ import (
 
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 // Value is a guard whose resource lives in Redis. Redis checks the hold as it
@@ -49,7 +48,7 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 	if err := notNil("the callback", fn != nil); err != nil {
 		return invalid(call.Name, err)
 	}
-	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write wire.Call, err error) {
+	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write script.Call, err error) {
 		coder := coder[T]{Codec: s.codec, name: call.Name}
 		value, err := coder.decodeForUpdate(loaded)
 		if err != nil {
@@ -112,7 +111,7 @@ func (v *Value[T]) Delete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (wire.Call, error) {
+	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (script.Call, error) {
 		return h.Ticket().Delete(h.Token(), v.key(), v.channel(), loaded), nil
 	}))
 }

@@ -36,7 +36,7 @@ func newDeployment(t testing.TB, servers int, opts []guard.ClientOption) *deploy
 		if servers > 1 {
 			addr = fmt.Sprint("guardtest-", i)
 		}
-		d.servers = append(d.servers, newServer(d, addr))
+		d.servers = append(d.servers, newServer(d, addr, i))
 	}
 	return d
 }

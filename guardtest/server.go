@@ -20,8 +20,8 @@ type server struct {
 	admin  *redis.Client    // bypasses every fault
 }
 
-func newServer(t testing.TB, addr string) *server {
-	s := &server{addr: addr, memory: memredis.New()}
+func newServer(t testing.TB, addr string, number int) *server {
+	s := &server{addr: addr, memory: memredis.New(number)}
 	t.Cleanup(s.memory.Close)
 	s.front = redistest.NewMemoryProxy(t, s.memory.Dial)
 	s.admin = s.connect(t, redistest.NewMemoryProxy(t, s.memory.Dial))

@@ -52,6 +52,15 @@ func TestSentinelAndClusterURLs(t *testing.T) {
 	assert.Contains(t, s.expect(exitUsage, "guard run job --redis '"+sentinel+"&replica_only=true' -- true"), "replica_only")
 }
 
+func TestFrozenSentinelDoesNotDelayTheCommand(t *testing.T) {
+	s := newShell(t)
+	redistest.StartReplica(t, s.server)
+	frozen, live := redistest.StartSentinel(t, s.server), redistest.StartSentinel(t, s.server)
+	frozen.Freeze()
+	defer frozen.Thaw()
+	s.expect(0, "guard run job --redis 'redis://"+frozen.Addr+"?master_name=main&read_timeout=1h&addr="+live.Addr+"' -- true")
+}
+
 func TestABadURLOrVariableNamesTheCause(t *testing.T) {
 	s := newShell(t)
 	for script, cause := range map[string]string{
@@ -130,7 +139,7 @@ func TestProtectionsAreSetByFlagOrVariableAndInherited(t *testing.T) {
 func TestRunAndHealthAreRefusedAfterARestartThatAnotherClientHasSeen(t *testing.T) {
 	s := newShell(t)
 	assert.Equal(t, "ok\n", s.expect(0, "guard health"))
-	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
+	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*}*").Val())
 	s.hold("job", stay)
 	s.start("job --ttl 1h", stay) // a waiter, which outlives the holder
 	s.awaitWaiter("job")

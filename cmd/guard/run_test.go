@@ -17,7 +17,7 @@ func TestRunPassesOnStdioStatusAndToken(t *testing.T) {
 	assert.Regexp(t, `^hello \d{16}\nproblem\n$`,
 		s.expect(7, `echo hello | guard run job -- sh -c 'read word; echo $word $GUARD_TOKEN; echo problem >&2; exit 7'`))
 	s.expect(128+9, `guard run job -- sh -c 'kill -9 $$'`)
-	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
+	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*}*").Val())
 
 	s.expect(0, `echo 0 >n; for i in 1 2 3 4 5; do guard run job -- sh -c 'n=$(cat n); sleep 0.02; echo $((n+1)) >n' & done; wait; [ $(cat n) = 5 ]`)
 }

@@ -25,7 +25,7 @@ func TestSignalsReachTheCommandOrEndTheWait(t *testing.T) {
 	status, output := holder.finish()
 	assert.Equal(t, 3, status)
 	assert.Contains(t, output, "caught")
-	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*").Val())
+	assert.Empty(t, s.server.Admin.Keys(t.Context(), "*}*").Val())
 }
 
 func TestLockIsKeptWhileASignalledGroupCleansUp(t *testing.T) {

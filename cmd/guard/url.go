@@ -45,6 +45,7 @@ func open(text string) (redis.UniversalClient, error) {
 		return connect(address, redis.ParseFailoverURL, func(o *redis.FailoverOptions) *redis.Client {
 			o.RouteRandomly, o.RouteByLatency = false, false // they route reads, and locks need the master
 			setName(o.TLSConfig)
+			o.Dialer = dialLiveSentinels(o)
 			return redis.NewFailoverClient(o)
 		})
 	case cluster || query.Has("addr"):

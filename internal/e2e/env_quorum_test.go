@@ -51,7 +51,7 @@ func simulatedQuorum(t *testing.T, n int, test func(*quorum)) {
 	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
 		q := &quorum{env: e}
 		for range n {
-			memory := memredis.New()
+			memory := memredis.New(len(q.members))
 			e.Cleanup(memory.Close)
 			m := &member{env: &env{T: e.T, ctx: e.ctx, mini: memory.Miniredis, dial: memory.Dial}, memory: memory}
 			m.admin, _ = m.connect(nil)

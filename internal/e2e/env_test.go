@@ -51,6 +51,8 @@ const (
 	name = "job"
 	key  = "guard:{job}"
 
+	noteKey = "guard:server"
+
 	// ttl is short enough to outlast, and long enough for a busy machine to renew.
 	ttl = 3 * time.Second
 )
@@ -99,7 +101,7 @@ func simulatedWithPast(t *testing.T, test func(*env, *memredis.Server)) {
 	t.Helper()
 	var server *memredis.Server
 	simulatedOn(t, func(e *env) {
-		server = memredis.New()
+		server = memredis.New(0)
 		e.mini, e.dial = server.Miniredis, server.Dial
 	}, func(e *env) { test(e, server) })
 }
@@ -262,9 +264,12 @@ func (e *env) until(what string, done func() bool) {
 
 func (e *env) untilNoKeys() {
 	e.Helper()
-	e.until("no key is left", func() bool {
-		return !slices.ContainsFunc(e.admin.Keys(e.ctx, "*").Val(), func(key string) bool { return key != replicasKey })
-	})
+	e.until("no key is left", func() bool { return len(e.keys()) == 0 })
+}
+
+// keys leaves out the two that describe the server.
+func (e *env) keys() []string {
+	return slices.DeleteFunc(e.admin.Keys(e.ctx, "*").Val(), func(key string) bool { return key == replicasKey || strings.HasPrefix(key, noteKey) })
 }
 
 // untilTickets waits until the lock has n tickets, held or waiting.

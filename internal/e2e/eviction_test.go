@@ -41,7 +41,7 @@ func TestVolatilePolicyEvictsNoLock(t *testing.T) {
 	for _, lease := range []*guard.Lease{held, holder, unwatched} {
 		require.NoError(e, lease.Unlock())
 	}
-	assert.Empty(e, e.admin.Keys(e.ctx, "guard:*").Val())
+	assert.Equal(e, []string{noteKey}, e.admin.Keys(e.ctx, "guard:*").Val())
 	assert.Zero(e, earlier.log.count("WARN"))
 }
 
@@ -72,7 +72,7 @@ func TestLocksWithoutATTLStillExpireAndAreSweptUp(t *testing.T) {
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 	e.until("the dead locks are not listed", func() bool { return len(e.list(p)) == 1 })
 	require.NoError(e, e.process().guard().WithLock(e.ctx, nothing)) // the others may be resting
-	e.until("they are deleted", func() bool { return e.admin.DBSize(e.ctx).Val() == 2 })
+	e.until("they are deleted", func() bool { return len(e.keys()) == 2 })
 	require.NoError(e, live.Unlock())
 }
 

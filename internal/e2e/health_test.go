@@ -17,7 +17,7 @@ func TestHealthIsWhatALockWouldGet(t *testing.T) {
 	each(t, func(e *env) {
 		p := e.process()
 		require.NoError(e, p.Health(e.ctx))
-		assert.Empty(e, e.admin.Keys(e.ctx, "*").Val())
+		assert.Empty(e, e.keys())
 
 		p.net.Stall(redistest.All)
 		began := time.Now()

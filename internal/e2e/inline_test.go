@@ -72,7 +72,7 @@ func TestCallThatSendsItsOwnRequestCanStillBeCancelled(t *testing.T) {
 	})
 }
 
-func TestOverdueReplyIsReadAndItsRequestNotRepeated(t *testing.T) {
+func TestOverdueRequestIsRepeatedOnceItHasRun(t *testing.T) {
 	each(t, func(e *env) {
 		if e.server != nil && e.server.Says("redis_version:6.") {
 			e.Skip("each request to Redis 6 has to check the run id")
@@ -88,9 +88,10 @@ func TestOverdueReplyIsReadAndItsRequestNotRepeated(t *testing.T) {
 		waiter := e.start(p.guard().WithLockContext, guard.NoWait())
 		e.wait(held.Sprung)
 		time.Sleep(200 * time.Millisecond)
+		assert.EqualValues(e, 1, acquires.Load())
 		held.Release()
 		require.NoError(e, waiter.inside().finish())
-		assert.EqualValues(e, 1, acquires.Load())
+		assert.EqualValues(e, 2, acquires.Load())
 		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
 	})
 }

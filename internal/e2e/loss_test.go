@@ -127,6 +127,7 @@ func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
 func TestMessageAboutAnExpiredFirstAcquireIsNotUsed(t *testing.T) {
 	simulated(t, func(e *env) {
 		holder, p := e.lock(e.process()), e.warm(guard.TTL(ttl))
+		p.net.Trap(redistest.LoseReply, isAcquire) // on a connection that was idle, so it is sent again at once
 		retry := p.net.Trap(redistest.LoseReply, isAcquire)
 		waiter := e.start(p.guard().WithLockContext, guard.Backoff(func() backoff.BackOff {
 			return backoff.NewConstantBackOff(2 * ttl)

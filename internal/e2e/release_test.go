@@ -197,7 +197,11 @@ func TestMinHoldIsConfirmedOrUnknown(t *testing.T) {
 			} {
 				p := e.process(guard.MinHold(time.Hour))
 				err := with(p, func() {
-					p.net.Down()
+					if kind == "value" { // a store that was never sent would be a plain loss
+						p.net.Stall(redistest.All)
+					} else {
+						p.net.Down()
+					}
 					time.AfterFunc(outage, p.net.Heal)
 				})
 				require.NoError(e, p.Close()) // as a cron job does

@@ -114,7 +114,7 @@ func TestMergedCallsEachGetTheirOwnAnswer(t *testing.T) {
 			group.Wait()
 			return merged.Load()
 		})
-		e.until("only the two keys are left", func() bool { return e.admin.DBSize(e.ctx).Val() == 2 })
+		e.until("only the two keys are left", func() bool { return len(e.keys()) == 2 })
 	}
 }
 

@@ -123,7 +123,7 @@ func TestNewClientWaitsForWordFromAHolderThatIsStillRedialling(t *testing.T) {
 	})
 }
 
-func TestBrandNewServerCostsAFirstLockAtMostASecond(t *testing.T) {
+func TestBrandNewServerCostsAboutASecondOnce(t *testing.T) {
 	simulatedWithPast(t, func(e *env, server *memredis.Server) {
 		e.restart(server)
 		began := time.Now()
@@ -136,9 +136,8 @@ func TestBrandNewServerCostsAFirstLockAtMostASecond(t *testing.T) {
 			defer func() { assert.Zero(e, p.log.count("paused")) }()
 		}
 		group.Wait()
-		assert.InDelta(e, 0.95, time.Since(began).Seconds(), 0.05)
+		assert.InDelta(e, 1.25, time.Since(began).Seconds(), 0.05)
 
-		time.Sleep(1100 * time.Millisecond)
 		began = time.Now()
 		require.NoError(e, e.process().guard().WithLock(e.ctx, nothing))
 		e.tookAtMost(0, began)
@@ -302,5 +301,17 @@ func TestMergedAcquiresSitOutARestart(t *testing.T) {
 			ask(name)
 		}
 		calls.Wait()
+	})
+}
+
+// No subscription of the holder's ever breaks, so only its first one can tell it to look again.
+func TestRestartBeforeTheHoldersFirstSubscriptionIsAnnounced(t *testing.T) {
+	simulatedWithPast(t, func(e *env, server *memredis.Server) {
+		holder := e.process()
+		holder.net.Stall(redistest.Subscribers)
+		e.lock(holder)
+		e.restart(server, holder)
+		holder.net.Heal()
+		require.ErrorIs(e, e.process().guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()), guard.ErrUnavailable)
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
-	"github.com/guard/guard/internal/wire"
 )
 
 // asking is the Attempt to get a script's reply.
@@ -24,7 +24,7 @@ func newAsking(start starter, under *Hold) *asking {
 	return &asking{start(wake), wake, under}
 }
 
-func (c *Call) starting(call wire.Call) starter {
+func (c *Call) starting(call script.Call) starter {
 	return func(wake chan<- struct{}) store.Op { return c.engine.store.Start(call, c.TTL, wake) }
 }
 
@@ -49,7 +49,7 @@ func (a *asking) Obstacle() error {
 }
 
 // Ask runs a script that is safe to repeat, riding out an outage as any wait does.
-func (c *Call) Ask(ctx context.Context, call wire.Call) (reply any, err error) {
+func (c *Call) Ask(ctx context.Context, call script.Call) (reply any, err error) {
 	call.Inline = hasTime(ctx)
 	return c.ask(ctx, c.starting(call))
 }

@@ -18,7 +18,7 @@ func (h *Hold) settle() {
 	ctx, stop := context.WithCancel(context.Background()) // a holder whose context has ended may still be inside
 	defer stop()
 	h.mu.Lock()
-	ended := h.vacated
+	ended := h.phase >= vacated
 	h.stopSettling = stop
 	h.mu.Unlock()
 	if !ended {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/guard/guard/internal/owner"
 )
@@ -18,7 +19,18 @@ func Token(ctx context.Context, name string) (int64, bool) {
 	return token, ok
 }
 
-type tokenKey string
+// Expiry is Hold.Expiry for the hold on the named lock that ctx derives from.
+func Expiry(ctx context.Context, name string) time.Time {
+	if h, ok := ctx.Value(holdKey(name)).(*Hold); ok {
+		return h.Expiry()
+	}
+	return time.Time{}
+}
+
+type (
+	tokenKey string
+	holdKey  string
+)
 
 // holdContext adds a hold's token to a context, and hides the claims that let
 // the hold in.
@@ -30,6 +42,9 @@ type holdContext struct {
 func (c *holdContext) Value(key any) any {
 	if name, ok := key.(tokenKey); ok && string(name) == c.hold.Name {
 		return c.hold.grant.Token
+	}
+	if name, ok := key.(holdKey); ok && string(name) == c.hold.Name {
+		return c.hold
 	}
 	if owner.IsClaim(key) {
 		return nil

@@ -22,7 +22,6 @@ import (
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // Store is where locks are kept. Only Scan, Close and inline requests wait for Redis.
@@ -30,13 +29,14 @@ type Store interface {
 	Open(request script.Request, wake chan<- struct{}) store.Claim
 	Together(send func())
 
-	Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) store.Op
+	Start(call script.Call, ttl time.Duration, wake chan<- struct{}) store.Op
 	Inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}) store.Op
 	Break(target store.Target, ttl time.Duration, wake chan<- struct{}) store.Op
 	Masters(wake chan<- struct{}) store.Op
 
 	Listen(channel string, wake chan<- struct{}) *notify.Interest
 	Answered() bool
+	FirstContact() time.Duration
 	Scan(ctx context.Context, pattern string, yield func(key string) bool) error
 
 	Released() <-chan struct{}

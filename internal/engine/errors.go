@@ -9,6 +9,7 @@ import (
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wire"
 )
 
@@ -83,7 +84,7 @@ func (r *Request) GiveUp(reason, obstacle error) error {
 		return r.Refuse(ErrClosed, cause)
 	case wire.WrongType(obstacle):
 		return r.Refuse(ErrConflict, cause)
-	case errors.Is(obstacle, wire.ErrUnsuitable):
+	case errors.Is(obstacle, trust.ErrUnsuitable):
 		return r.Refuse(ErrInvalid, cause)
 	}
 	failure := &Error{Name: r.Name, Kind: ErrUnavailable, Cause: cause}

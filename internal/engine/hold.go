@@ -15,6 +15,25 @@ import (
 
 var errMaxHold = errors.New("MaxHold has passed")
 
+// phase is where a Hold is in its life. It only moves forward.
+type phase uint8
+
+const (
+	granted  phase = iota // its callback has not started
+	inside                // it has a context
+	vacated               // it was lost, and has no callback to wait for, so its place here is free; only a lease gets here
+	released              // its holder is done with it
+)
+
+// commit is what a Hold's own write, which may release its ticket, has done to that.
+type commit uint8
+
+const (
+	noCommit commit = iota
+	mayHaveReleased
+	hasReleased
+)
+
 // Hold is one entry into a lock, from its grant to its release.
 //
 // However it ends, the order is the same: its context is cancelled, then the
@@ -32,14 +51,12 @@ type Hold struct {
 	downgraded atomic.Bool
 
 	mu           sync.Mutex
-	entered      time.Time
+	phase        phase
+	commit       commit
+	entered      time.Time   // zero if its callback never started
 	limiter      *time.Timer // for MaxHold
 	stopSettling context.CancelFunc
 	loss         error
-	vacated      bool
-	released     bool
-	committing   bool // its ticket may be gone because its own write has released it
-	removed      bool // and it is known to have
 	events       events
 
 	turn *owner.Turn   // made by the first re-entry
@@ -72,7 +89,7 @@ func (h *Hold) enter(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(h.Observe(ctx, Event{Type: Entered, Token: h.grant.Token}))
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.ctx, h.cancel, h.entered = holdContext{ctx, h}, cancel, time.Now()
+	h.phase, h.ctx, h.cancel, h.entered = inside, holdContext{ctx, h}, cancel, time.Now()
 	if loss := h.lossNow(); loss != nil { // an observer may have taken its time
 		return h.Refuse(ErrLost, loss)
 	}
@@ -81,6 +98,14 @@ func (h *Hold) enter(ctx context.Context) error {
 		h.limiter = time.AfterFunc(h.MaxHold, func() { h.lose(errMaxHold) })
 	}
 	return nil
+}
+
+// Expiry returns a time before which Redis cannot expire the hold, or the zero time once it has ended.
+func (h *Hold) Expiry() time.Time {
+	if !h.Stands() {
+		return time.Time{}
+	}
+	return h.grant.Claim.Expiry()
 }
 
 // holder is a Hold as its claim knows it.
@@ -103,17 +128,19 @@ func (h *Hold) lose(cause error) {
 func (h *Hold) markLost(cause error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.released || h.loss != nil || h.explained(cause) {
+	if h.phase == released || h.loss != nil || h.explained(cause) {
 		return false
 	}
-	if h.loss = cause; h.lost != nil {
+	h.loss = cause
+	if h.lost != nil {
 		close(h.lost)
 	}
-	if h.cancel == nil {
+	if h.phase == granted {
 		return false
 	}
 	h.cancel(ErrLost)
 	if h.Leased {
+		h.phase = vacated
 		h.vacate(nil)
 		defer h.engine.calls.Add(-1) // Unlock may never come
 	}
@@ -136,12 +163,12 @@ func (h *Hold) Loss() error {
 func (h *Hold) Stands() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return !h.released && h.lossNow() == nil
+	return h.phase != released && h.lossNow() == nil
 }
 
 func (h *Hold) lossNow() error {
 	switch {
-	case h.loss != nil || h.released || h.removed:
+	case h.loss != nil || h.phase == released || h.commit == hasReleased:
 		return h.loss
 	case h.limiter != nil && time.Since(h.entered) >= h.MaxHold:
 		return errMaxHold
@@ -154,7 +181,7 @@ func (h *Hold) lossNow() error {
 
 // explained reports whether an end of the ticket is for its commit to judge.
 func (h *Hold) explained(end error) bool {
-	return h.removed || h.committing && errors.Is(end, lease.ErrGone)
+	return h.commit == hasReleased || h.commit == mayHaveReleased && errors.Is(end, lease.ErrGone)
 }
 
 // whenLost returns a channel that is closed if the hold is lost.
@@ -162,7 +189,8 @@ func (h *Hold) whenLost() <-chan struct{} {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.lost == nil {
-		if h.lost = make(chan struct{}); h.loss != nil {
+		h.lost = make(chan struct{})
+		if h.loss != nil {
 			close(h.lost)
 		}
 	}

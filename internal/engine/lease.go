@@ -77,7 +77,7 @@ func (h *Hold) startDowngrade(ctx context.Context) error {
 	defer h.mu.Unlock()
 	owner := h.Ticket().Owner
 	switch loss := h.lossNow(); {
-	case h.released:
+	case h.phase == released:
 		return &Error{Name: h.Name, Kind: ErrNotHeld, Ran: true}
 	case !h.Downgradable || h.downgraded.Load():
 		return h.Refuse(ErrInvalid, errNotWriting)

@@ -42,7 +42,8 @@ func (l *Limit) follow(initial int, waiter chan<- struct{}) (int, error) {
 	if l.waiting == nil {
 		l.waiting = map[chan<- struct{}]bool{}
 	}
-	if l.waiting[waiter] = true; l.changed {
+	l.waiting[waiter] = true
+	if l.changed {
 		return l.n, l.err
 	}
 	return initial, nil

@@ -67,12 +67,12 @@ func (h *Hold) enqueue(what EventType, err error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	e := &h.events
-	if h.cancel == nil || what == LostHold && e.lossSeen || (what == RenewalFailed || what == Downgraded) && h.released {
+	if h.entered.IsZero() || what == LostHold && e.lossSeen || (what == RenewalFailed || what == Downgraded) && h.phase == released {
 		return false
 	}
 	e.lossSeen = e.lossSeen || what == LostHold
 	at := e.left
-	if !h.released {
+	if h.phase != released {
 		at = time.Now()
 	}
 	e.queue = append(e.queue, Event{Type: what, Name: h.Name, Kind: h.ShownAs, Err: err, Duration: at.Sub(h.entered), Token: h.grant.Token})
@@ -85,7 +85,8 @@ func (h *Hold) dequeue() (event Event, ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	e := &h.events
-	if e.delivering = len(e.queue) > 0; e.delivering {
+	e.delivering = len(e.queue) > 0
+	if e.delivering {
 		event, e.queue = e.queue[0], e.queue[1:]
 	}
 	return event, e.delivering

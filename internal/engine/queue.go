@@ -45,7 +45,8 @@ func (c *Call) queue(ctx context.Context) (*Hold, error) {
 // join puts the call in its Client's line, unless it has a place there.
 func (c *Call) join() *queued {
 	q := &queued{Call: c, waiter: c.place}
-	if c.place = nil; q.waiter == nil {
+	c.place = nil
+	if q.waiter == nil {
 		q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)
 	}
 	return q
@@ -145,18 +146,26 @@ func (q *queued) onWaiting(now time.Time, retry bool, status lease.Status) Progr
 }
 
 func (q *queued) onGranted(now time.Time, status lease.Status) Progress {
+	if q.takeGrant(status.Answer) {
+		return Progress{Done: true}
+	}
+	return q.open(now, false)
+}
+
+// takeGrant reports whether the call's own claim, which Redis has granted, has become its hold.
+func (q *queued) takeGrant(answer script.Answer) bool {
 	claim := q.claim
 	q.claim = nil
-	if r := claim.Request(); !r.Try && q.Limit > 1 {
-		q.waiter.OpenBehind(status.Answer.Used, func(spec script.Spec) store.Claim {
+	if r := claim.Request(); !r.Try && q.Limit > 1 { // there may be room for those behind
+		q.waiter.OpenBehind(answer.Used, func(spec script.Spec) store.Claim {
 			return q.engine.store.Open(script.Request{Spec: spec, Key: r.Key, Try: true, Beside: r.Owner.ID}, nil)
 		})
 	}
-	if q.enter(&line.Grant{Claim: claim, Token: status.Answer.Token}) {
-		return Progress{Done: true}
+	entered := q.enter(&line.Grant{Claim: claim, Token: answer.Token})
+	if !entered {
+		q.waiter.WithdrawBehind()
 	}
-	q.waiter.WithdrawBehind()
-	return q.open(now, false)
+	return entered
 }
 
 // enter turns a grant into a hold. It gives the grant back if the lease has run
@@ -166,12 +175,15 @@ func (q *queued) enter(grant *line.Grant) bool {
 	h.mu.Lock() // a loss may be reported at once
 	defer h.mu.Unlock()
 	h.holding = q.waiter.Enter(&h.grant)
-	if h.holding != nil && grant.Claim.Hold((*holder)(h)) {
+	switch {
+	case h.holding == nil:
+		q.shutOut = true
+	case !grant.Claim.Hold((*holder)(h)):
+		q.shutOut = false
+		h.holding.Leave(nil)
+	default:
 		q.hold = h
 		return true
-	}
-	if q.shutOut = h.holding == nil; !q.shutOut {
-		h.holding.Leave(nil)
 	}
 	grant.Claim.Withdraw(grant.Token)
 	return false

@@ -11,14 +11,13 @@ import (
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
-	"github.com/guard/guard/internal/wire"
 )
 
 // Fetch reads a Value's data or a Flight's result. A large one takes a second
 // request, so that its slowness is not taken for a fault.
 // A watcher passes the writer that it has seen, whose data is then left out.
 func (c *Call) Fetch(ctx context.Context, key string, durable bool, seen ...string) (script.Record, error) {
-	reply, err := c.Ask(ctx, script.Fetch(key, wire.Small, durable, seen...))
+	reply, err := c.Ask(ctx, script.Fetch(key, script.Small, durable, seen...))
 	if err != nil {
 		return script.Record{}, err
 	}
@@ -75,7 +74,7 @@ func (c *Call) AcquireAndRead(ctx context.Context, read func() error) (held *Hol
 
 // Update commits the write that change makes of the record at key, under the lock.
 // notKept says that MinHold was not confirmed.
-func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (wire.Call, error)) (err, notKept error) {
+func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (script.Call, error)) (err, notKept error) {
 	defer c.leavePlace()
 	h, loaded, err := c.TryAndFetch(ctx, script.Load{Key: key})
 	for h == nil && err == nil {
@@ -113,7 +112,7 @@ func (h *Hold) MayReleaseWithCommit() bool { return h.MinHold == 0 && !h.holding
 // Commit runs a script that writes a record only if the hold stands. Neither
 // ctx nor Close stops it: it tries while the hold lasts, for about a TTL at most.
 // On failure, inDoubt says that the record may have been written all the same.
-func (h *Hold) Commit(call wire.Call) (reply any, inDoubt bool, failure error) {
+func (h *Hold) Commit(call script.Call) (reply any, inDoubt bool, failure error) {
 	if loss := h.beginCommit(); loss != nil {
 		return nil, false, loss
 	}
@@ -138,19 +137,26 @@ func (h *Hold) Commit(call wire.Call) (reply any, inDoubt bool, failure error) {
 }
 
 // beginCommit ends the hold's context first, since the write may free the lock.
-func (h *Hold) beginCommit() (loss error) {
+func (h *Hold) beginCommit() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if loss = h.lossNow(); loss == nil {
-		if h.committing = true; h.cancel != nil {
-			h.cancel(nil)
-		}
+	if loss := h.lossNow(); loss != nil {
+		return loss
 	}
-	return loss
+	h.commit = mayHaveReleased
+	if h.phase == inside {
+		h.cancel(nil)
+	}
+	return nil
 }
 
 func (h *Hold) endCommit(released, inDoubt bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.committing, h.removed = inDoubt, released
+	switch {
+	case released:
+		h.commit = hasReleased
+	case !inDoubt:
+		h.commit = noCommit
+	}
 }

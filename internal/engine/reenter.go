@@ -91,10 +91,10 @@ func (h *Hold) join(outer *Hold) (joined bool, err error) {
 // admittedBy reports whether outer, which the caller has locked, can still be
 // re-entered. There is no error if it was released.
 func (h *Hold) admittedBy(outer *Hold) (open bool, err error) {
-	if loss := outer.lossNow(); loss != nil && !outer.released {
+	if loss := outer.lossNow(); loss != nil && outer.phase != released {
 		return false, h.Refuse(ErrLost, loss)
 	}
-	return !outer.released, nil
+	return outer.phase != released, nil
 }
 
 func (h *Hold) stillAdmittedBy(outer *Hold) (open bool, err error) {

@@ -40,7 +40,8 @@ type ending struct {
 
 func (e ending) wait() error {
 	if e.confirmation != nil {
-		if e.loss = <-e.confirmation; e.committed && errors.Is(e.loss, lease.ErrGone) {
+		e.loss = <-e.confirmation
+		if e.committed && errors.Is(e.loss, lease.ErrGone) {
 			e.loss = nil
 		}
 	}
@@ -53,11 +54,11 @@ func (e ending) wait() error {
 
 func (h *Hold) end(how awaiting) ending {
 	h.mu.Lock()
-	if !h.vacated {
+	if h.phase < vacated {
 		defer h.engine.calls.Add(-1) // once the store counts the release
 	}
 	release, passed := h.leave(how)
-	e := ending{hold: h, loss: h.loss, committed: h.committing}
+	e := ending{hold: h, loss: h.loss, committed: h.commit == mayHaveReleased}
 	h.mu.Unlock()
 
 	switch {
@@ -76,15 +77,16 @@ func (h *Hold) end(how awaiting) ending {
 // leave ends the hold in this process, and returns what to tell Redis unless
 // the grant was passed to the next caller.
 func (h *Hold) leave(how awaiting) (release lease.Release, passed bool) {
-	h.loss, h.released = h.lossNow(), true
+	was := h.phase
+	h.loss, h.phase = h.lossNow(), released
 	if h.engine.config.Observe != nil {
 		h.events.left = time.Now()
 	}
 
-	release = lease.Release{LastToken: h.grant.Token, Removed: h.removed}
+	release = lease.Release{LastToken: h.grant.Token, Removed: h.commit == hasReleased}
 	var passOn *line.Grant
 	switch {
-	case h.cancel == nil: // never entered
+	case h.entered.IsZero():
 	case h.loss != nil:
 		h.cancel(ErrLost)
 	case h.MinHold > 0 && how != unawaited:
@@ -97,16 +99,12 @@ func (h *Hold) leave(how awaiting) (release lease.Release, passed bool) {
 			passOn = &h.grant
 		}
 	}
-	return release, h.vacate(passOn)
+	return release, was < vacated && h.vacate(passOn)
 }
 
 // vacate frees the hold's place in this process, and reports whether the grant
 // was passed to the next caller.
 func (h *Hold) vacate(passOn *line.Grant) (passed bool) {
-	if h.vacated {
-		return false
-	}
-	h.vacated = true
 	if h.limiter != nil {
 		h.limiter.Stop()
 	}

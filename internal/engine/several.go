@@ -45,10 +45,12 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 		// So the first lock decides which of them goes on.
 		if tries := rest[:min(len(rest), spare, maxTries)]; len(tries) > 1 && (len(holds) > 0 || calls[0].MaxWait != 0) {
 			won, _, err := tryAll(ctx, tries, script.Load{})
-			if holds = append(holds, won...); err != nil {
+			holds = append(holds, won...)
+			if err != nil {
 				return nil, err
 			}
-			if spare -= len(tries) - len(won); len(won) == len(tries) {
+			spare -= len(tries) - len(won)
+			if len(won) == len(tries) {
 				rest = nil
 			} else {
 				rest = rest[len(won):]

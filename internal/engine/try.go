@@ -95,8 +95,7 @@ func (t *trying) Advance(_ time.Time, retry bool) (Progress, error) {
 		t.loaded = status.Answer.Loaded
 		switch {
 		case status.State == lease.Granted:
-			grant := line.Grant{Claim: q.claim, Token: status.Answer.Token}
-			if q.claim = nil; !q.enter(&grant) {
+			if !q.takeGrant(status.Answer) {
 				return Progress{Done: true}, nil
 			}
 			t.holds = append(t.holds, q.hold)

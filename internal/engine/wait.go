@@ -52,9 +52,10 @@ type wait struct {
 	*Call
 	closing <-chan struct{}
 
-	tryBegan time.Time
-	answered bool // a try has been refused by more than silence
-	stopped  bool // there will be no further try
+	tryBegan     time.Time
+	firstContact time.Duration // what the only try gets on top, if it is the Client's first
+	answered     bool          // a try has been refused by more than silence
+	stopped      bool          // there will be no further try
 
 	retryAt, recheckAt time.Time
 	pause              *trust.Pause
@@ -74,7 +75,7 @@ func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}
 		return w.GiveUp(err, w.pace.obstacle)
 	}
 	now := time.Now()
-	w.tryBegan, w.stopped = now, w.MaxWait == 0
+	w.tryBegan, w.stopped, w.firstContact = now, w.MaxWait == 0, w.engine.store.FirstContact()
 	if w.MaxWait > 0 && w.pace.tried { // or a chain of attempts could go on for ever
 		w.tryBegan = wake.Sooner(now, wake.Later(w.Began.Add(w.MaxWait), w.pace.satOut).Add(timing.FirstTry))
 	}
@@ -95,7 +96,8 @@ func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}
 		}
 
 		w.sleep(ctx, progress.WakeAt, signal, other)
-		if now = time.Now(); wake.Closed(other) {
+		now = time.Now()
+		if wake.Closed(other) {
 			other = nil
 		}
 		if w.over(ctx, now) != nil {
@@ -125,12 +127,14 @@ func (w *wait) note(obstacle error) (brief bool) {
 	if obstacle == nil {
 		return false
 	}
-	if w.pace.obstacle = obstacle; w.OnObstacle != nil {
+	w.pace.obstacle = obstacle
+	if w.OnObstacle != nil {
 		w.OnObstacle(obstacle)
 	}
 	pause := pauseIn(obstacle)
 	if pause != nil && pause != w.pause {
-		if w.pause, w.recheckAt = pause, pause.Recheck; pause.Brief {
+		w.pause, w.recheckAt = pause, pause.Recheck
+		if pause.Brief {
 			w.tryBegan, w.pace.satOut, w.answered = pause.Recheck, pause.Recheck, false
 		}
 	}
@@ -156,7 +160,8 @@ func (w *wait) onRefusal(now time.Time, obstacle error, passive bool) error {
 	}
 	if !w.stopped && w.retryAt.IsZero() && (!passive || w.BackoffStops) {
 		if w.pace.policy == nil {
-			if w.pace.policy = w.Backoff(); w.pace.policy == nil {
+			w.pace.policy = w.Backoff()
+			if w.pace.policy == nil {
 				return w.Refuse(ErrInvalid, errors.New("Backoff's function returned nil"))
 			}
 			w.pace.policy.Reset()
@@ -168,9 +173,14 @@ func (w *wait) onRefusal(now time.Time, obstacle error, passive bool) error {
 		}
 	}
 	if errors.Is(obstacle, lease.ErrNoAnswer) {
-		return nil // the try is still out
+		// The try is still out, perhaps on a connection that died while it was idle. So even the only try is sent again.
+		if w.retryAt.IsZero() && !passive {
+			w.retryAt = now.Add(timing.FirstTry)
+		}
+		return nil
 	}
-	if w.answered = true; !w.stopped {
+	w.answered = true
+	if !w.stopped {
 		return nil
 	}
 	if w.MaxWait == 0 {
@@ -182,7 +192,7 @@ func (w *wait) onRefusal(now time.Time, obstacle error, passive bool) error {
 // deadline returns when the wait ends, or the zero time.
 func (w *wait) deadline() (at time.Time) {
 	if w.stopped || w.MaxWait == Forever && !w.engine.store.Answered() {
-		at = w.tryBegan.Add(timing.OnlyTry)
+		at = w.tryBegan.Add(timing.OnlyTry + w.firstContact)
 	}
 	switch {
 	case w.MaxWait <= 0:
@@ -206,7 +216,8 @@ func (w *wait) over(ctx context.Context, now time.Time) error {
 
 func (w *wait) sleep(ctx context.Context, until time.Time, signal, other <-chan struct{}) {
 	var alarm <-chan time.Time
-	if until = wake.Sooner(wake.Sooner(until, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt)); !until.IsZero() {
+	until = wake.Sooner(wake.Sooner(until, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt))
+	if !until.IsZero() {
 		if w.timer == nil {
 			w.timer = time.NewTimer(time.Until(until))
 		} else {

@@ -54,12 +54,14 @@ func (c *Call) Watch(ctx context.Context, topic Topic) iter.Seq2[Sample, error] 
 		f, next := c.joinFeed(topic)
 		defer c.engine.leaveFeed(topic, f)
 		var last *reading
+		worked := false
 		for ctx.Err() == nil {
 			c.engine.feeds.Lock()
 			r, changed := f.latest, f.changed
 			c.engine.feeds.Unlock()
 			if r.number >= next && (last == nil || !r.same(last)) {
-				if last = &r; !yield(r.Sample, r.err) || r.final() {
+				last, worked = &r, worked || r.err == nil
+				if !yield(r.Sample, r.err) || r.final(worked) {
 					return
 				}
 			}
@@ -75,8 +77,12 @@ func (r *reading) same(other *reading) bool {
 	return r.Sample == other.Sample && KindOf(r.err) == KindOf(other.err) //nolint:errorlint // kinds are sentinels
 }
 
-func (r *reading) final() bool {
+// final reports whether a watch ends. One that has worked rides out a denial, as a password may be in the middle of its rotation.
+func (r *reading) final(worked bool) bool {
 	kind := KindOf(r.err)
+	if errors.Is(kind, ErrDenied) {
+		return !worked
+	}
 	return r.err != nil && !errors.Is(kind, ErrUnavailable) && !errors.Is(kind, ErrConflict)
 }
 
@@ -85,7 +91,8 @@ func (c *Call) joinFeed(topic Topic) (f *feed, next uint64) {
 	all := &c.engine.feeds
 	all.Lock()
 	defer all.Unlock()
-	if f = all.byChannel[topic.Channel]; f == nil {
+	f = all.byChannel[topic.Channel]
+	if f == nil {
 		f = &feed{reread: make(chan struct{}, 1), changed: make(chan struct{})}
 		if all.byChannel == nil {
 			all.byChannel = map[string]*feed{}
@@ -104,7 +111,8 @@ func (c *Call) joinFeed(topic Topic) (f *feed, next uint64) {
 func (e *Engine) leaveFeed(topic Topic, f *feed) {
 	e.feeds.Lock()
 	defer e.feeds.Unlock()
-	if f.watchers--; f.watchers == 0 {
+	f.watchers--
+	if f.watchers == 0 {
 		f.stop()
 		delete(e.feeds.byChannel, topic.Channel)
 	}

@@ -96,7 +96,8 @@ func (d delegate) lead(ctx context.Context, h *engine.Hold, before reading) (res
 	if loss := h.Loss(); loss != nil || result.Err != nil && hasEnded(h.Context()) {
 		return result, h.Lost(loss) // the group must not inherit it
 	}
-	if result.Failed = result.Err != nil; result.Failed {
+	result.Failed = result.Err != nil
+	if result.Failed {
 		result.Data = result.Err.Error()
 		result.Data = result.Data[:min(len(result.Data), maxErrorText)]
 	}

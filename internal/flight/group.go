@@ -92,7 +92,8 @@ func (t *Table) Do(ctx context.Context, call *engine.Call, how Options, job Job)
 func (t *Table) join(key string, cannotWait bool) (g *group, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g = t.groups[key]; g != nil && !cannotWait {
+	g = t.groups[key]
+	if g != nil && !cannotWait {
 		return g, false
 	}
 	g = &group{table: t, key: key, blocked: make(chan struct{}), done: make(chan struct{})}
@@ -144,7 +145,8 @@ func (g *group) offer(first, read reading, began time.Time) (taken bool) {
 // disband lets the members go, the first time. If conclude is not nil, it says what they get.
 func (g *group) disband(conclude func()) {
 	g.disbanded.Do(func() {
-		if g.close(); conclude != nil {
+		g.close()
+		if conclude != nil {
 			conclude()
 		}
 		close(g.done)

@@ -34,7 +34,8 @@ func TestEachServiceWorksAndSaysWhatItLacks(t *testing.T) {
 		"Envoy":                {envoy, nil, []string{noPubSub, "refuses what would confirm the master"}},
 		"Envoy over shards":    {envoyOverShards, nil, []string{noPubSub, "over shards.*not protected against failover or restart"}},
 		"Kvrocks":              {kvrocks, nil, []string{noRunID}},
-		"Upstash":              {upstash, nil, []string{noReplicas}},
+		"Upstash":              {upstash, nil, nil},
+		"Upstash without WAIT": {upstash.with("wait", unknown), nil, []string{noReplicas}},
 		"no INFO":              {service{"info": unknown}, unprotected, []string{"not protected against eviction.*AllowEviction"}},
 	} {
 		t.Run(title, func(t *testing.T) {
@@ -58,7 +59,7 @@ func TestNoLockIsGrantedThatTheReplicaLacks(t *testing.T) {
 		"Dragonfly without INFO": {service: dragonfly.with("info", says("NOPERM no info"))},
 		"Envoy":                  {service: envoy},
 		"Kvrocks":                {service: kvrocks},
-		"Upstash":                {upstash, []guard.ClientOption{guard.Replicas(1)}},
+		"Upstash":                {service: upstash},
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := on(t, c.service)
@@ -133,7 +134,8 @@ func TestLocksHaveATTLOnlyWhereThatCannotGetThemEvicted(t *testing.T) {
 		"Serverless, accepted": {serverless, "volatile-lru", unprotected, false},
 		"Redis Cloud":          {redisCloud, "volatile-lru", nil, false},
 		"Dragonfly":            {dragonfly, "noeviction", nil, true},
-		"Kvrocks":              {kvrocks, "noeviction", nil, true},
+		"Kvrocks":              {kvrocks, "noeviction", nil, false}, // it does not tell its policy
+		"Kvrocks, accepted":    {kvrocks, "noeviction", []guard.ClientOption{guard.AllowEviction()}, true},
 	} {
 		t.Run(title, func(t *testing.T) {
 			s := on(t, c.service)

@@ -55,9 +55,9 @@ type (
 		NotRun bool // Err certainly left Redis as it was
 		Closed bool // and no later request can succeed
 
-		Replicated bool  // the master has replicas that count
-		Unacked    error // and some of them lack the write
-		Barred     error // why the master may admit no new holder yet
+		MustAsk bool  // a message is no proof of a grant, as where replicas must have it too
+		Unacked error // replicas that count lack the write
+		Barred  error // why the master may admit no new holder yet
 
 		// Ceiling, if not 0, is the highest token that the master can have issued by
 		// the time of the reply, unless its clock has jumped forward.

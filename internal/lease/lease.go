@@ -19,6 +19,10 @@ import (
 
 // Ticket is the client's view of one ticket.
 type Ticket struct {
+	// Unsent is set by the driver to the verb of a request that has yet to leave this
+	// process. That one will do for a repeat, so an outage piles up no copies.
+	Unsent Verb
+
 	ttl, notice time.Duration
 
 	state     State
@@ -82,10 +86,20 @@ type step struct {
 	out Output
 }
 
-// trusted applies the rule, by both clocks.
-func (s *step) trusted() bool {
-	lease := s.ttl - s.notice
-	return s.now.Sub(s.confirmed.Time) < lease && time.Duration(s.now.Wall-s.confirmed.Wall) < lease
+// trusted applies the rule.
+func (s *step) trusted() bool { return s.age(s.now) < s.ttl-s.notice }
+
+// Expiry returns a time before which Redis cannot expire the ticket, or the zero time unless it is granted.
+func (t *Ticket) Expiry(now Instant) time.Time {
+	if t.state != Granted {
+		return time.Time{}
+	}
+	return now.Add(t.ttl - t.age(now))
+}
+
+// age returns how long ago the last confirmed request was sent, by whichever clock says longer.
+func (t *Ticket) age(now Instant) time.Duration {
+	return max(now.Sub(t.confirmed.Time), time.Duration(now.Wall-t.confirmed.Wall))
 }
 
 // mayHaveHadATwin reports whether news from before the grant may be about a
@@ -100,12 +114,14 @@ func (s *step) plausible(token int64) bool {
 
 // ask sends the request that fits the state.
 func (s *step) ask() {
-	s.out.Send = Request{Verb: Renew, Sent: s.now}
-	if s.state == Asking {
-		s.out.Send.Verb = Acquire
+	switch {
+	case s.state == Asking && s.Unsent != Acquire:
+		s.out.Send = Request{Verb: Acquire, Sent: s.now}
 		s.mustAsk = s.mustAsk || s.mayExist > 0
 		s.acquiring++
 		s.mayExist++
+	case s.state != Asking && s.Unsent != Renew:
+		s.out.Send = Request{Verb: Renew, Sent: s.now}
 	}
 	s.lastAsked = s.now.Time
 	if s.unanswered.IsZero() {
@@ -150,7 +166,7 @@ func (s *step) onReply(reply *Reply) {
 // onAccepted takes a reply to a ticket that was not yet granted.
 func (s *step) onAccepted(reply *Reply) {
 	s.confirmed, s.err = reply.To.Sent, nil
-	s.mustAsk, s.ceiling = s.mustAsk || reply.Replicated, reply.Ceiling
+	s.mustAsk, s.ceiling = s.mustAsk || reply.MustAsk, reply.Ceiling
 	switch {
 	case reply.Barred != nil:
 		s.end(reply.Barred)

@@ -90,7 +90,8 @@ func (s *step) onRemoved(reply *Reply) {
 		s.giveUp()
 	default:
 		// The hold ended early only if no other send can have removed it.
-		if r.gone++; r.gone == r.sent {
+		r.gone++
+		if r.gone == r.sent {
 			s.tell(ErrGone)
 		}
 	}
@@ -113,7 +114,10 @@ func (s *step) onReleaseTick(tick Tick) {
 	switch {
 	case overdue && (r.confirmed || tick.Closing), !s.now.Before(r.giveUpAt):
 		s.finish()
-	case !s.now.Before(r.retryAt):
+	case s.now.Before(r.retryAt):
+	case s.Unsent == Remove:
+		s.retryAfter(timing.ReleaseHung)
+	default:
 		s.sendRelease()
 	}
 }

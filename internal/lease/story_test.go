@@ -143,7 +143,7 @@ var (
 )
 
 func replicated(r lease.Reply) lease.Reply {
-	r.Replicated = true
+	r.MustAsk = true
 	return r
 }
 

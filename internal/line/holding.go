@@ -78,11 +78,13 @@ func (w *Waiter) Enter(grant *Grant) *Holding {
 	h.weight = max(w.spec.Weight, h.weight)
 
 	if w.inLine {
-		if l.obstacle, l.onlyTTL = nil, 0; w.next != nil && !w.next.fits() {
+		l.obstacle, l.onlyTTL = nil, 0
+		if w.next != nil && !w.next.fits() {
 			l.obstacle = ErrHeld
 		}
 	}
-	if grant.served++; grant.served == 1 && w.behind() != nil {
+	grant.served++
+	if grant.served == 1 && w.behind() != nil {
 		grant.serveUntil, grant.lastArrival = time.Now().Add(timing.PassGrantFor), l.arrivals
 	}
 	return h
@@ -121,7 +123,8 @@ func (h *Holding) Leave(grant *Grant) (passed bool) {
 	l := h.line
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if h.holds--; h.holds > 0 {
+	h.holds--
+	if h.holds > 0 {
 		return false
 	}
 	l.held -= h.weight

@@ -92,7 +92,8 @@ func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Wai
 func (t *Table) use(id lockID) (l *line, existed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l, existed = t.lines[id]; !existed {
+	l, existed = t.lines[id]
+	if !existed {
 		if t.lines == nil {
 			t.lines = map[lockID]*line{}
 		}
@@ -106,7 +107,8 @@ func (t *Table) use(id lockID) (l *line, existed bool) {
 func (l *line) addUsers(n int) {
 	l.table.mu.Lock()
 	defer l.table.mu.Unlock()
-	if l.users += n; l.users == 0 {
+	l.users += n
+	if l.users == 0 {
 		delete(l.table.lines, l.id)
 	}
 }

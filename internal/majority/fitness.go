@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wire"
 )
 
 // A server is judged against the others, and not against fixed limits: all of
 // them may be far away, and it may be this process whose clock is wrong.
 
-var errNoRunID = fmt.Errorf("%w: it does not tell its run id, by which a quorum knows it and its restarts; allow INFO", wire.ErrUnsuitable)
+var errNoRunID = fmt.Errorf("%w: it does not tell its run id, by which a quorum knows it and its restarts; allow INFO", trust.ErrUnsuitable)
 
 // unfit returns why a server must not grant, given how far the usual clock is ahead of this process's.
 func unfit(s wire.Standing, usualClock time.Duration) error {

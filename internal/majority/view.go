@@ -141,7 +141,7 @@ func (v *View) duplicate() error {
 	for i, a := range v.Servers {
 		for _, b := range v.Servers[:i] {
 			if a.RunID != "" && a.RunID == b.RunID && a.Absent == nil && b.Absent == nil {
-				return fmt.Errorf("%w: %s and %s are one server, and a quorum needs independent ones", wire.ErrUnsuitable, b.Addr, a.Addr)
+				return fmt.Errorf("%w: %s and %s are one server, and a quorum needs independent ones", trust.ErrUnsuitable, b.Addr, a.Addr)
 			}
 		}
 	}

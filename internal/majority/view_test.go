@@ -67,7 +67,7 @@ func summary(v majority.View) string {
 	if v.Meeting() {
 		words = append(words, "(meeting)")
 	}
-	if errors.Is(v.Invalid, wire.ErrUnsuitable) {
+	if errors.Is(v.Invalid, trust.ErrUnsuitable) {
 		words = append(words, "(invalid)")
 	}
 	return strings.Join(words, " ")
@@ -148,7 +148,7 @@ func TestShortfallWrapsTheCauseThatWillBeTheLastInTheWay(t *testing.T) {
 		&trust.Pause{Text: "soon", Until: moment(100)},
 		&trust.Pause{Text: "late", Until: moment(200)},
 		&trust.Pause{Text: "open-ended"},
-		wire.ErrUnsuitable,
+		trust.ErrUnsuitable,
 	}
 	for i, shorter := range shortestFirst {
 		for _, longer := range shortestFirst[i+1:] {

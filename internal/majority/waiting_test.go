@@ -8,7 +8,6 @@ import (
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/trust"
-	"github.com/guard/guard/internal/wire"
 )
 
 func due(ms int) step { return func(d *driver) { require.Equal(d, moment(ms), d.Status().Due) } }
@@ -75,7 +74,7 @@ func TestRefusals(t *testing.T) {
 
 func TestServersThatFail(t *testing.T) {
 	meeting := func(d *driver) { d.view.MeetingEnds = moment(100) }
-	invalid := func(d *driver) { d.view.Invalid = wire.ErrUnsuitable }
+	invalid := func(d *driver) { d.view.Invalid = trust.ErrUnsuitable }
 	barred := func(names string, recheck int) step {
 		return says(names, lease.Status{State: lease.Ended, Err: &trust.Pause{Text: "paused", Recheck: moment(recheck)}})
 	}
@@ -121,6 +120,6 @@ func TestServersThatFail(t *testing.T) {
 		},
 		"a new Client hears from all before it asks": {meeting, then(""), pending(true), wakes(100)},
 		"a meeting does not stop a claim under way":  {asking, meeting, grant("ab", 7), queue("c"), entersPast("c"), holds(7)},
-		"servers that cannot be a quorum":            {meeting, invalid, then("changed"), reports(wire.ErrUnsuitable)},
+		"servers that cannot be a quorum":            {meeting, invalid, then("changed"), reports(trust.ErrUnsuitable)},
 	})
 }

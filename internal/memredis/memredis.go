@@ -3,7 +3,7 @@
 package memredis
 
 import (
-	"crypto/rand"
+	"crypto/sha1"
 	"fmt"
 	"net"
 	"strings"
@@ -18,16 +18,16 @@ import (
 type Server struct {
 	*miniredis.Miniredis
 
-	mu      sync.Mutex
-	runID   string
-	started time.Time
-	hooked  sync.Once
+	mu          sync.Mutex
+	number, run int
+	started     time.Time
+	hooked      sync.Once
 }
 
 // New returns a server whose keys expire by the clock. It has been up for long,
-// so that no Client waits for word of a restart.
-func New() *Server {
-	s := &Server{Miniredis: miniredis.NewMiniRedis(), runID: rand.Text(), started: time.Now().AddDate(-1, 0, 0)}
+// so that no Client waits for signs of a restart. Servers that one Client uses need different numbers.
+func New(number int) *Server {
+	s := &Server{Miniredis: miniredis.NewMiniRedis(), number: number, started: time.Now().AddDate(-1, 0, 0)}
 	s.ClockTTL(true)
 	return s
 }
@@ -47,10 +47,14 @@ func (s *Server) answerInfo(peer *server.Peer, command string, _ ...string) bool
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\nrole:master\r\nmaster_replid:%[1]s\r\ncluster_enabled:0\r\n",
-		s.runID, time.Since(s.started)/time.Second))
+	peer.WriteBulk(fmt.Sprintf("# Server\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\nrole:master\r\nmaster_replid:%[1]s\r\nconnected_slaves:0\r\n"+
+		"maxmemory_policy:noeviction\r\nmaxmemory:0\r\ncluster_enabled:0\r\n",
+		s.runID(), time.Since(s.started)/time.Second))
 	return true
 }
+
+// runID repeats from test to test. Each script's text names it, and miniredis keeps every text that it has compiled.
+func (s *Server) runID() string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, s.number, s.run))) }
 
 // Forget drops all data, and begins a new run. The caller keeps clients away
 // meanwhile, and flushes the scripts.
@@ -58,5 +62,5 @@ func (s *Server) Forget() {
 	s.FlushAll()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.runID, s.started = rand.Text(), time.Now()
+	s.run, s.started = s.run+1, time.Now()
 }

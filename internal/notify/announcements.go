@@ -48,7 +48,7 @@ func (a *Announcements) add(i *Interest) {
 		a.interests[i.channel] = map[*Interest]bool{}
 	}
 	a.interests[i.channel][i] = true
-	a.Add(i.channel)
+	a.Add(Topic{Channel: i.channel})
 }
 
 // Heard reports whether something was announced since it was last asked. A nil Interest hears nothing.
@@ -67,10 +67,11 @@ func (i *Interest) Close() {
 func (a *Announcements) remove(i *Interest) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if delete(a.interests[i.channel], i); len(a.interests[i.channel]) == 0 {
+	delete(a.interests[i.channel], i)
+	if len(a.interests[i.channel]) == 0 {
 		delete(a.interests, i.channel)
 	}
-	a.Remove(i.channel)
+	a.Remove(Topic{Channel: i.channel})
 }
 
 func (i *Interest) signal() {
@@ -91,4 +92,4 @@ func (a *Announcements) Subscribed(channel string) {
 }
 
 // Refused is part of Handler.
-func (a *Announcements) Refused(err error) { a.refused(err) }
+func (a *Announcements) Refused(_ string, err error) { a.refused(err) }

@@ -9,7 +9,6 @@ import (
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // claim is a majority.Claim with a mutex, a timer and real tickets.
@@ -131,7 +130,7 @@ func (c *claim) arm(at time.Time) {
 
 func (c *claim) sendStamp(i int, ticket store.Claim, stamp script.Stamp) {
 	call := ticket.Request().Stamp(c.statuses[i].Answer.Token, stamp)
-	call.Done = func(reply wire.Reply) {
+	call.Done = func(reply script.Reply) {
 		switch {
 		case reply.Err != nil || reply.Unacked != nil: // it is sent again
 		case !script.Done(reply.Value):

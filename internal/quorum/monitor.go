@@ -12,7 +12,6 @@ import (
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // monitor passes on what becomes of the servers: to the claims, and to the user.
@@ -99,12 +98,12 @@ func (p *pause) begin(s *Store, cause error) {
 	if last := (*trust.Pause)(nil); errors.As(cause, &last) {
 		p.Until = last.Until
 	}
-	s.config.Pause(wire.PauseEvent{Pause: p.Pause})
+	s.config.Pause(trust.PauseEvent{Pause: p.Pause})
 }
 
 func (p *pause) end(s *Store, unseen bool) {
 	if p.Pause != nil {
-		s.config.Pause(wire.PauseEvent{Pause: p.Pause, Ended: true, Closed: unseen, Lasted: time.Since(p.began)})
+		s.config.Pause(trust.PauseEvent{Pause: p.Pause, Ended: true, Closed: unseen, Lasted: time.Since(p.began)})
 		p.Pause = nil
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // replies is the Reply of an Op on several servers.
@@ -63,7 +62,7 @@ func (t *tries) Status() store.OpStatus {
 type onMajority struct {
 	tries
 	asker
-	call wire.Call
+	call script.Call
 }
 
 // asker starts the Ops of one caller.
@@ -73,16 +72,16 @@ type asker struct {
 	wake  chan<- struct{}
 }
 
-func (a asker) on(server int, call wire.Call) store.Op {
+func (a asker) on(server int, call script.Call) store.Op {
 	call.Inline = false
 	return a.store.servers[server].Start(call, a.ttl, a.wake)
 }
 
 // onMajority leaves out the servers that are in trouble, until it needs them.
 // A change to a lock goes to slow ones too, which would otherwise need a repair.
-func (a asker) onMajority(call wire.Call) store.Op {
+func (a asker) onMajority(call script.Call) store.Op {
 	o := &onMajority{tries{make([]store.Op, len(a.store.servers)), time.Now()}, a, call}
-	changes := call.Ack == wire.AckWrite && !call.Lease.Opens
+	changes := call.Ack == script.AckWrite && !call.Lease.Opens
 	for i, server := range a.store.attend(a.ttl).Servers {
 		if (changes || !server.Slow) && (server.Absent == nil || server.Unknown) {
 			o.ops[i] = a.on(i, call)
@@ -124,7 +123,7 @@ func (o *onMajority) Status() store.OpStatus {
 }
 
 // Start runs a script on the servers. Its Reply is the largest number that any gave.
-func (s *Store) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) store.Op {
+func (s *Store) Start(call script.Call, ttl time.Duration, wake chan<- struct{}) store.Op {
 	return store.Then(asker{s, ttl, wake}.onMajority(call), func(r replies) store.Op {
 		largest := script.Refused
 		for _, value := range r.values {

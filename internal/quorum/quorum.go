@@ -19,6 +19,7 @@ import (
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
@@ -49,7 +50,7 @@ type Store struct {
 func New(rdbs []redis.UniversalClient, config store.Config, onServer func(addr string, missing error)) (*Store, error) {
 	s := &Store{config: config, id: rand.Text()[:16], closed: make(chan struct{}), claims: map[string]*claim{}}
 	s.onServer, s.news = onServer, make(chan struct{}, 1)
-	config.Member, config.Pause = s.onContact, func(wire.PauseEvent) { wake.Signal(s.news) }
+	config.Member, config.Pause = s.onContact, func(trust.PauseEvent) { wake.Signal(s.news) }
 	for _, rdb := range rdbs {
 		server, err := store.New(rdb, config)
 		if err != nil {
@@ -111,7 +112,7 @@ func (s *Store) attend(ttl time.Duration) majority.View {
 }
 
 func (s *Store) view(ttl time.Duration) majority.View {
-	if s.config.RestartGrace != wire.Auto {
+	if s.config.RestartGrace != trust.Auto {
 		ttl = s.config.RestartGrace
 	}
 	s.mu.Lock() // so that the roster sees standings in order
@@ -240,3 +241,6 @@ func (s *Store) spawn(f func()) {
 		s.running.Go(f)
 	}
 }
+
+// FirstContact is 0, since a majority does not wait for one server's Sentinels.
+func (*Store) FirstContact() time.Duration { return 0 }

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
@@ -67,6 +68,24 @@ func (s *share) Status() (status lease.Status) {
 	return status
 }
 
+// Expiry is when the last majority of its tickets may end.
+func (s *share) Expiry() (expiry time.Time) {
+	s.look(func(status lease.Status) {
+		if status.State != lease.Granted {
+			return
+		}
+		expiries := make([]time.Time, len(s.claim.tickets))
+		for i, ticket := range s.claim.tickets {
+			if ticket != nil {
+				expiries[i] = ticket.Expiry()
+			}
+		}
+		slices.SortFunc(expiries, time.Time.Compare)
+		expiry = expiries[len(expiries)-s.claim.store.needed()]
+	})
+	return expiry
+}
+
 func (s *share) Check() {
 	if s.claim != nil {
 		s.claim.check()
@@ -77,7 +96,8 @@ func (s *share) Watch(wake chan<- struct{}) { s.look(func(lease.Status) { s.wake
 
 func (s *share) Hold(holder store.Holder) (held bool) {
 	s.look(func(status lease.Status) {
-		if held = status.State == lease.Granted; held {
+		held = status.State == lease.Granted
+		if held {
 			s.holder, s.wake = holder, nil
 		}
 	})
@@ -87,7 +107,8 @@ func (s *share) Hold(holder store.Holder) (held bool) {
 func (s *share) Downgrade(_ int64, signal chan<- struct{}) store.Op {
 	d := &downgrading{share: s, began: time.Now()}
 	s.look(func(lease.Status) {
-		if d.kept = d.began.Before(s.claim.keptUntil); !d.kept {
+		d.kept = d.began.Before(s.claim.keptUntil)
+		if !d.kept {
 			s.claim.votes.Downgrade()
 			s.claim.stamped = signal
 		}

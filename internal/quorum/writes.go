@@ -12,7 +12,6 @@ import (
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // writeCheck is whether a server refuses writes, which INFO does not say. It
@@ -65,8 +64,8 @@ func (s *Store) probe(i int) {
 		return
 	}
 	call := script.Health(s.config.Prefix+"health:{0}", script.Spec{})
-	call.Lease = wire.Lease{}
-	call.Done = func(reply wire.Reply) { s.writes[i].note(reply.Err) }
+	call.Lease = script.Lease{}
+	call.Done = func(reply script.Reply) { s.writes[i].note(reply.Err) }
 	s.servers[i].Sender().Send(call)
 }
 

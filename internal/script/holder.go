@@ -2,8 +2,6 @@ package script
 
 import (
 	"time"
-
-	"github.com/guard/guard/internal/wire"
 )
 
 var (
@@ -17,13 +15,13 @@ var (
 )
 
 // Downgrade returns the call that makes the ticket's owner a reader. Done reads its reply.
-func (r *Request) Downgrade(token int64) wire.Call { return r.asHolder(downgrade, token) }
+func (r *Request) Downgrade(token int64) Call { return r.asHolder(downgrade, token) }
 
 // StillKept reports that Downgrade was refused because MinHold keeps another hold of the owner.
 func StillKept(reply any) bool { return reply == Kept }
 
 // Settle returns the call that says which token the ticket's grant serves in the end.
-func (r *Request) Settle(token int64) wire.Call { return r.asHolder(settle, token) }
+func (r *Request) Settle(token int64) Call { return r.asHolder(settle, token) }
 
 // Stamp is the token and the weight of a quorum's hold.
 type Stamp struct {
@@ -33,7 +31,7 @@ type Stamp struct {
 }
 
 // Stamp returns the call that records s with a ticket that holds under token. Done reads its reply.
-func (r *Request) Stamp(token int64, s Stamp) wire.Call {
+func (r *Request) Stamp(token int64, s Stamp) Call {
 	if r.Reenter != 0 { // a reader inside a writer must not downgrade it
 		s.Weight = r.Limit
 	}
@@ -47,26 +45,26 @@ func (r *Request) Stamp(token int64, s Stamp) wire.Call {
 
 // Suspect returns the call that asks whether to look for a stranded holder, which
 // one caller in each interval is told to. Done reads its reply.
-func Suspect(key string, interval time.Duration) wire.Call {
-	return wire.Call{Script: suspect, Keys: 1, Args: []string{key, millis(interval)}}
+func Suspect(key string, interval time.Duration) Call {
+	return Call{Script: suspect, Keys: 1, Args: []string{key, millis(interval)}}
 }
 
 // Strand returns the call that marks a holder as stranded.
-func Strand(key, ownerID string) wire.Call {
-	return wire.Call{Script: strand, Keys: 1, Args: []string{key, ownerID}}
+func Strand(key, ownerID string) Call {
+	return Call{Script: strand, Keys: 1, Args: []string{key, ownerID}}
 }
 
-func (r *Request) asHolder(script *wire.Script, token int64) wire.Call {
-	return wire.Call{Script: script, Keys: 1, Args: []string{r.Key, r.ID, decimal(token)}, Ack: wire.AckWrite, Shared: r.Announce != ""}
+func (r *Request) asHolder(script *Script, token int64) Call {
+	return Call{Script: script, Keys: 1, Args: []string{r.Key, r.ID, decimal(token)}, Ack: AckWrite, Shared: r.Announce != ""}
 }
 
 // Awaited returns the call that asks whether anybody else waits, and to be told on
 // channel when somebody does. Done reads its reply.
-func (r *Request) Awaited(channel string) wire.Call {
-	return wire.Call{Script: contended, Keys: 1, Args: []string{r.Key, channel, r.Owner.ID}, Shared: r.Announce != ""}
+func (r *Request) Awaited(channel string) Call {
+	return Call{Script: contended, Keys: 1, Args: []string{r.Key, channel, r.Owner.ID}, Shared: r.Announce != ""}
 }
 
 // Hint returns the call that has the watchers of a channel look again.
-func Hint(key, channel string) wire.Call {
-	return wire.Call{Script: hint, Keys: 1, Args: []string{key, channel}}
+func Hint(key, channel string) Call {
+	return Call{Script: hint, Keys: 1, Args: []string{key, channel}}
 }

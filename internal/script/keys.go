@@ -3,6 +3,8 @@ package script
 import (
 	"strconv"
 	"strings"
+
+	"github.com/guard/guard/internal/slot"
 )
 
 // LockKey returns the key of a named lock.
@@ -37,25 +39,10 @@ func RecordKey(lockKey, suffix string) string {
 	}
 	// An empty hash tag makes Redis hash the whole key, so look for an ending
 	// that lands in the same slot.
-	key += ":"
-	const slots = 1 << 14
-	want, start := crc16(0, lockKey)%slots, crc16(0, key)
-	for n := 0; ; n++ {
-		if ending := strconv.Itoa(n); crc16(start, ending)%slots == want {
-			return key + ending
-		}
-	}
-}
-
-// crc16 continues the XMODEM checksum that Redis Cluster hashes keys with.
-func crc16(sum uint16, text string) uint16 {
-	for i := range len(text) {
-		sum ^= uint16(text[i]) << 8
-		for range 8 {
-			sum = sum<<1 ^ 0x1021*(sum>>15)
-		}
-	}
-	return sum
+	var same slot.Set
+	same.Add(slot.Of(lockKey), slot.Of(lockKey))
+	key, _ = slot.KeyIn(key+":", &same)
+	return key
 }
 
 // RedissonChannel returns the channel on which Redisson's RLock announces a release.

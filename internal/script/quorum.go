@@ -3,8 +3,6 @@ package script
 import (
 	"fmt"
 	"time"
-
-	"github.com/guard/guard/internal/wire"
 )
 
 var (
@@ -27,21 +25,21 @@ func ShortRunID(runID string) string { return runID[:min(len(runID), 8)] }
 func brokenKey(lockKey string) string { return lockKey + ":broken" }
 
 // Survey is Inspect on a quorum's server, whose Snapshot also has the broken owners.
-func Survey(key string, durable bool) wire.Call {
+func Survey(key string, durable bool) Call {
 	call := Inspect(key, durable)
 	call.Keys, call.Args = 2, append(call.Args, brokenKey(key))
 	return call
 }
 
 // NoteBroken returns the call that records for a while that owners have been broken.
-func NoteBroken(key string, ids []string, lasts time.Duration) wire.Call {
-	return wire.Call{Script: noteBroken, Keys: 1, Args: append([]string{brokenKey(key), millis(lasts)}, ids...), Ack: wire.AckWrite}
+func NoteBroken(key string, ids []string, lasts time.Duration) Call {
+	return Call{Script: noteBroken, Keys: 1, Args: append([]string{brokenKey(key), millis(lasts)}, ids...), Ack: AckWrite}
 }
 
 // CopyKept returns the call that gives a server the MinHold of a member that another server has shown.
-func CopyKept(key string, kind Kind, p *Member) wire.Call {
+func CopyKept(key string, kind Kind, p *Member) Call {
 	t := &p.Kept
 	age := max(t.Age, 0).Truncate(time.Millisecond)
 	request := fmt.Sprintf("%s %s %s %d %d %s %s %s", t.ID, p.Owner, kind, p.Weight, p.Limit, millis(age+t.TimeLeft), t.about, t.channel)
-	return wire.Call{Script: copyKept, Keys: 2, Args: []string{key, brokenKey(key), request, millis(age), decimal(p.Stamp)}, Ack: wire.AckWrite}
+	return Call{Script: copyKept, Keys: 2, Args: []string{key, brokenKey(key), request, millis(age), decimal(p.Stamp)}, Ack: AckWrite}
 }

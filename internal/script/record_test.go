@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 const (
@@ -23,7 +22,7 @@ func (s *server) record(t *testing.T) script.Record {
 }
 
 // update takes the lock, and stores with a release. It returns that call, and its reply.
-func (s *server) update(t *testing.T, id, data string) (wire.Call, any) {
+func (s *server) update(t *testing.T, id, data string) (script.Call, any) {
 	r := exclusive(script.Value, id)
 	call := r.Store(s.acquire(t, r, script.Granted), recordKey, "", s.record(t), data, true)
 	return call, s.run(t, call)
@@ -67,7 +66,7 @@ func TestReceiptAnswersARepeatAfterOtherWriters(t *testing.T) {
 
 func TestReceiptsAreBounded(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s *server) {
-		var calls []wire.Call
+		var calls []script.Call
 		for i := range 2 * mostReceipts { // a client's second takes the place of its first
 			call, reply := s.update(t, fmt.Sprint("client", i/2, ".", i%2), "data")
 			require.True(t, script.Released(reply))

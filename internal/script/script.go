@@ -5,8 +5,6 @@ package script
 import (
 	"embed"
 	"strings"
-
-	"github.com/guard/guard/internal/wire"
 )
 
 //go:embed lua/*.lua
@@ -14,15 +12,15 @@ var files embed.FS
 
 // load returns a script with the shared code in place of its include lines.
 // Short paths come before lock.lua, since even defining its functions takes time.
-func load(name string) *wire.Script {
+func load(name string) *Script {
 	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"),
 		"--include record.lua", read("record.lua"))
-	return &wire.Script{Source: includes.Replace(read(name))}
+	return &Script{source: includes.Replace(read(name))}
 }
 
 // reportingTokens marks a script whose reply is an Answer, and which of its
 // Call's Args, if any, is the floor.
-func reportingTokens(s *wire.Script, floorArg int) *wire.Script {
+func reportingTokens(s *Script, floorArg int) *Script {
 	s.FloorArg, s.Token = floorArg, func(reply any) int64 {
 		if parts, ok := reply.([]any); ok && len(parts) > 1 {
 			reply = parts[1]

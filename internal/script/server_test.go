@@ -13,7 +13,6 @@ import (
 
 	"github.com/guard/guard/internal/redistest"
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 const key = "lock"
@@ -24,12 +23,12 @@ var process = script.NewProcess("host", 1, "channel")
 type server struct {
 	*redis.Client
 	now     time.Time
-	scripts map[*wire.Script]*redis.Script
+	scripts map[*script.Script]*redis.Script
 }
 
 func newServer(rdb *redis.Client) *server {
 	// All 16 digits are in use, so that any rounding in Lua shows.
-	s := &server{Client: rdb, now: time.UnixMicro(1_798_765_432_123_457), scripts: map[*wire.Script]*redis.Script{}}
+	s := &server{Client: rdb, now: time.UnixMicro(1_798_765_432_123_457), scripts: map[*script.Script]*redis.Script{}}
 	s.advance(0)
 	return s
 }
@@ -82,7 +81,7 @@ func (s *server) advance(d time.Duration) {
 	}
 }
 
-func (s *server) eval(call wire.Call) *redis.Cmd {
+func (s *server) eval(call script.Call) *redis.Cmd {
 	if s.scripts[call.Script] == nil {
 		// The key that outlasts its last token would expire on the real clock.
 		// Hints go to a list, where they can be counted without a wait.
@@ -97,13 +96,13 @@ func (s *server) eval(call wire.Call) *redis.Cmd {
 	return s.scripts[call.Script].Run(context.Background(), s, call.Args[:call.Keys], args...)
 }
 
-func (s *server) run(t require.TestingT, call wire.Call) any {
+func (s *server) run(t require.TestingT, call script.Call) any {
 	reply, err := s.eval(call).Result()
 	require.NoError(t, err)
 	return reply
 }
 
-func (s *server) answer(t require.TestingT, r *script.Request, call wire.Call) script.Answer {
+func (s *server) answer(t require.TestingT, r *script.Request, call script.Call) script.Answer {
 	answer, err := r.ParseAnswer(s.run(t, call))
 	require.NoError(t, err)
 	return answer

@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/guard/guard/internal/wire"
 )
 
 var (
@@ -49,17 +47,17 @@ type Member struct {
 
 // Inspect returns the call that reads a lock. ParseSnapshot reads its reply.
 // With durable, it reads only what no failover will undo.
-func Inspect(key string, durable bool) wire.Call {
-	call := wire.Call{Script: inspect, Keys: 1, Args: []string{key}}
+func Inspect(key string, durable bool) Call {
+	call := Call{Script: inspect, Keys: 1, Args: []string{key}}
 	if durable {
-		call.Ack = wire.AckRead
+		call.Ack = AckRead
 	}
 	return call
 }
 
 // Break returns the call that ends the holds up to a token, or only that one.
 // If its reply is not Done, it is not known yet who is inside.
-func Break(key string, token int64, only bool, announce string) wire.Call {
+func Break(key string, token int64, only bool, announce string) Call {
 	args := []string{key, decimal(token), "upto"}
 	if only {
 		args[2] = "only"
@@ -67,12 +65,12 @@ func Break(key string, token int64, only bool, announce string) wire.Call {
 	if announce != "" {
 		args = append(args, announce)
 	}
-	return wire.Call{Script: breakLock, Keys: 1, Args: args, Ack: wire.AckWrite, Shared: announce != ""}
+	return Call{Script: breakLock, Keys: 1, Args: args, Ack: AckWrite, Shared: announce != ""}
 }
 
 // BreakOwners returns the call that removes every ticket of the owners with the given ids.
-func BreakOwners(key string, ids []string) wire.Call {
-	return wire.Call{Script: breakLock, Keys: 1, Args: []string{key, strings.Join(ids, " "), "owners"}, Ack: wire.AckWrite}
+func BreakOwners(key string, ids []string) Call {
+	return Call{Script: breakLock, Keys: 1, Args: []string{key, strings.Join(ids, " "), "owners"}, Ack: AckWrite}
 }
 
 // ParseSnapshot reads the reply to Inspect.

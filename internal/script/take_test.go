@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 func taking(id string) *script.Request {
@@ -60,7 +59,7 @@ func TestRepeatedTakeNeverDeniesItsTicket(t *testing.T) {
 func TestTakeLeavesTheLockAlone(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s *server) {
 		r := taking("a.1")
-		refused := func(call wire.Call, why string) any {
+		refused := func(call script.Call, why string) any {
 			answer := s.answer(t, r, call)
 			require.Equal(t, script.Busy, answer.Status, why)
 			require.Empty(t, s.members(t), why)
@@ -92,12 +91,12 @@ func TestTakeLeavesTheLockAlone(t *testing.T) {
 
 func TestTakeSendsOnlyTheSizeOfALargeRecord(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s *server) {
-		s.update(t, "a.1", strings.Repeat("x", wire.Small+1))
+		s.update(t, "a.1", strings.Repeat("x", script.Small+1))
 		s.advance(time.Millisecond)
 		s.Del(t.Context(), key) // it outlasts its last token, on the real clock
 		r := taking("b.1")
 		answer := s.answer(t, r, r.Acquire(process))
 		size, _ := script.TooLarge(answer.Loaded.Reply)
-		require.Equal(t, []any{script.Granted, wire.Small + 1}, []any{answer.Status, size})
+		require.Equal(t, []any{script.Granted, script.Small + 1}, []any{answer.Status, size})
 	})
 }

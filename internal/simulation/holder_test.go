@@ -2,13 +2,12 @@ package simulation_test
 
 import (
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 // errand is a script that is repeated until its sender has heard that it is done.
 type errand struct {
 	name   string
-	call   wire.Call
+	call   script.Call
 	wanted func() bool
 	onRun  func(done bool) // at Redis, for every copy that arrives
 	onDone func()          // at the sender

@@ -7,7 +7,6 @@ import (
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 var (
@@ -72,7 +71,7 @@ func (t *ticket) send(request lease.Request) {
 	}
 }
 
-func (t *ticket) call(request lease.Request) wire.Call {
+func (t *ticket) call(request lease.Request) script.Call {
 	switch request.Verb {
 	case lease.Acquire:
 		return t.request.Acquire(script.NewProcess("host", 1, t.name))
@@ -83,10 +82,10 @@ func (t *ticket) call(request lease.Request) wire.Call {
 	}
 }
 
-func (t *ticket) run(verb lease.Verb, call wire.Call) lease.Reply {
+func (t *ticket) run(verb lease.Verb, call script.Call) lease.Reply {
 	value := t.node.run(call)
 	t.log("%s runs the %s of %s: %v", t.node.name, verbs[verb], t.request.ID, value)
-	reply := lease.Reply{Replicated: t.replicas}
+	reply := lease.Reply{MustAsk: t.replicas}
 	if t.replicas && t.fault(.3) {
 		reply.Unacked = errUnacked
 	}

@@ -8,13 +8,12 @@ import (
 	"github.com/guard/guard/internal/majority"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
-	"github.com/guard/guard/internal/wire"
 )
 
 const longestMinHold = 8 * ttl
 
 // onEach runs a script on some servers, and calls then once they have answered or had their time.
-func (m *member) onEach(servers []int, call wire.Call, then func(replies []any)) {
+func (m *member) onEach(servers []int, call script.Call, then func(replies []any)) {
 	replies, awaited := make([]any, len(m.links)), len(servers)
 	finish := func() {
 		if awaited >= 0 {

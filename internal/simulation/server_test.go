@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard/internal/script"
-	"github.com/guard/guard/internal/wire"
 )
 
 const key = "lock"
@@ -23,7 +22,7 @@ type server struct {
 	*testing.T
 	mini   *miniredis.Miniredis
 	now    time.Time
-	hashes map[*wire.Script]string
+	hashes map[*script.Script]string
 
 	peer    *resp.Peer
 	written bytes.Buffer
@@ -38,7 +37,7 @@ type subscribers interface {
 }
 
 func newServer(t *testing.T) *server {
-	s := &server{T: t, mini: miniredis.NewMiniRedis(), hashes: map[*wire.Script]string{}}
+	s := &server{T: t, mini: miniredis.NewMiniRedis(), hashes: map[*script.Script]string{}}
 	s.peer = resp.NewPeer(bufio.NewWriter(&s.written))
 	conn, err := s.mini.Dial() // starts it without a port
 	require.NoError(t, err)
@@ -77,7 +76,7 @@ func (s *server) advance(to time.Time) {
 	s.now = to
 }
 
-func (s *server) run(call wire.Call) any {
+func (s *server) run(call script.Call) any {
 	if s.hashes[call.Script] == "" {
 		s.hashes[call.Script] = s.command("SCRIPT", "LOAD", call.Script.Text("", true)).(string)
 	}

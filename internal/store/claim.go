@@ -3,6 +3,8 @@
 package store
 
 import (
+	"time"
+
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
 )
@@ -13,6 +15,9 @@ type Claim interface {
 	Request() *script.Request
 
 	Status() lease.Status
+
+	// Expiry returns a time before which Redis cannot expire it, or the zero time unless it is granted.
+	Expiry() time.Time
 
 	// Check asks again, unless a recent request is still out.
 	Check()
@@ -29,7 +34,7 @@ type Claim interface {
 
 	// Release ends the claim. The channel yields lease.ErrGone if the hold turns
 	// out to have ended early, lease.ErrNotKept, or nil. That takes at most a
-	// second, or with KeepUntil what is left of the lease. inline is that of a wire.Call.
+	// second, or with KeepUntil what is left of the lease. inline is that of a script.Call.
 	Release(how lease.Release, inline bool) <-chan error
 
 	// Withdraw is Release for a caller who will not wait. Later claims wait for

@@ -3,12 +3,13 @@ package store
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
-	"github.com/guard/guard/internal/wire"
 )
 
 // Op is work that is safe to repeat until Redis confirms it. Every reply
@@ -23,6 +24,7 @@ type singleOp struct {
 	wake       chan<- struct{}
 	send       func()
 	hung, slow time.Duration
+	unsent     atomic.Bool // a send is still in its queue, and will do for a repeat
 
 	mu       sync.Mutex
 	status   OpStatus
@@ -65,11 +67,14 @@ func (replied) Retry()             {}
 func (r replied) Status() OpStatus { return OpStatus{Reply: r.reply} }
 
 // Start sends call on behalf of a lock with the given TTL.
-func (s *Single) Start(call wire.Call, ttl time.Duration, wake chan<- struct{}) Op {
+func (s *Single) Start(call script.Call, ttl time.Duration, wake chan<- struct{}) Op {
 	// A repeat would only take bandwidth from a request that is merely large.
 	op := newOp(ttl, timing.Transfer(call.Bytes), wake)
-	call.Done = op.onReply
-	op.send = func() { s.sender.Send(call) }
+	call.Done, call.Unsent = op.onReply, &op.unsent
+	op.send = func() {
+		op.unsent.Store(true)
+		s.sender.Send(call)
+	}
 	op.Retry()
 	call.Inline = false // a repeat may be too close to a deadline
 	return op
@@ -94,7 +99,7 @@ func newOp(ttl, transfer time.Duration, wake chan<- struct{}) *singleOp {
 func (op *singleOp) Retry() {
 	op.mu.Lock()
 	now := time.Now()
-	due := op.status.Err != nil && now.Sub(op.lastSent) >= op.hung
+	due := op.status.Err != nil && now.Sub(op.lastSent) >= op.hung && !op.unsent.Load()
 	if due {
 		op.inDoubt++
 		if op.lastSent.IsZero() {
@@ -115,14 +120,14 @@ func (op *singleOp) Status() OpStatus {
 	return op.status
 }
 
-func (op *singleOp) onReply(reply wire.Reply) {
+func (op *singleOp) onReply(reply script.Reply) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	switch {
 	case op.status.Err == nil:
 	case reply.Err != nil:
 		op.status.Err = reply.Err
-		if reply.NotRun() {
+		if reply.NotRun {
 			op.inDoubt--
 		}
 	case reply.Unacked != nil || reply.Barred != nil:

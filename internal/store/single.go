@@ -9,21 +9,23 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
 	"github.com/guard/guard/internal/wire"
 )
 
 // Config is fixed for a store's life.
 type Config struct {
-	wire.Policy
+	trust.Policy
 	Warn  func(message string, cause error)
-	Pause func(wire.PauseEvent)
+	Pause func(trust.PauseEvent)
 
 	Member func() // as in wire.Config
 }
@@ -52,7 +54,7 @@ func New(rdb redis.UniversalClient, config Config) (*Single, error) {
 	s.process = script.NewProcess(host, os.Getpid(), channel)
 
 	var err error
-	s.sender, err = wire.New(rdb, wire.Config{Policy: config.Policy, Channel: channel, Reap: script.Reap, Events: events{s}, Member: config.Member})
+	s.sender, err = wire.New(rdb, wire.Config{Policy: config.Policy, Channel: channel, Events: events{s}, Member: config.Member})
 	return s, err
 }
 
@@ -64,7 +66,8 @@ func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 
 	s.mu.Lock()
 	s.issued++
-	if r.ID = s.id + "." + strconv.FormatUint(s.issued, 36); r.Owner.ID == "" {
+	r.ID = s.id + "." + strconv.FormatUint(s.issued, 36)
+	if r.Owner.ID == "" {
 		r.Owner = script.Owner{ID: r.ID, Field: r.ID}
 	}
 	s.live[r.ID] = t
@@ -81,7 +84,8 @@ func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 func (s *Single) forget(t *ticket, cleared bool) {
 	var due []*ticket
 	s.mu.Lock()
-	if delete(s.live, t.request.ID); cleared {
+	delete(s.live, t.request.ID)
+	if cleared {
 		due = s.cleared(t)
 	}
 	s.mu.Unlock()
@@ -109,6 +113,9 @@ func (s *Single) Scan(ctx context.Context, pattern string, yield func(key string
 // Answered reports whether Redis has ever answered, even with an error.
 func (s *Single) Answered() bool { return s.sender.Answered() }
 
+// FirstContact returns how much longer than usual the first answer may take, or 0 if it has come.
+func (s *Single) FirstContact() time.Duration { return s.sender.FirstContact() }
+
 // Released returns a channel that is closed once no release is under way.
 func (s *Single) Released() <-chan struct{} { return s.releasing.Idle() }
 
@@ -134,7 +141,7 @@ func (e events) Message(payload string) {
 	}
 }
 
-func (e events) Doubt() {
+func (e events) Recheck() {
 	e.mu.Lock()
 	tickets := slices.Collect(maps.Values(e.live))
 	e.mu.Unlock()
@@ -149,6 +156,17 @@ func (e events) HasTickets() bool {
 	return len(e.live) > 0
 }
 
-func (e events) Pause(event wire.PauseEvent) { e.config.Pause(event) }
+func (e events) LongestHold() (longest time.Duration) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, t := range e.live {
+		if t.held.Load() {
+			longest = max(longest, t.request.TTL)
+		}
+	}
+	return longest
+}
+
+func (e events) Pause(event trust.PauseEvent) { e.config.Pause(event) }
 
 func (e events) Warn(message string, cause error) { e.config.Warn(message, cause) }

@@ -51,7 +51,8 @@ func (s *Single) cleared(t *ticket) (due []*ticket) {
 			due = append(due, b[0].ticket)
 		}
 	}
-	if s.backlogs[t.request.Key] = b; len(b) == 0 {
+	s.backlogs[t.request.Key] = b
+	if len(b) == 0 {
 		delete(s.backlogs, t.request.Key)
 	}
 	return due

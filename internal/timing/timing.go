@@ -23,7 +23,7 @@ const (
 	// whether it was promoted.
 	NoReferee = 3 * time.Second
 
-	// SentinelNews is how long word of a promotion may take to reach the old
+	// SentinelNews is how long news of a promotion may take to reach the old
 	// master. Until then the Sentinels still vouch for it.
 	SentinelNews = 3500 * time.Millisecond
 
@@ -32,7 +32,10 @@ const (
 	HelloLeast = 1500 * time.Millisecond
 	HelloMost  = 3 * time.Second
 
-	// Veto is how long one Sentinel's word against a master outweighs the rest.
+	// StaleSentinel is how long a Sentinel that has been away may still name a former master.
+	StaleSentinel = 2 * HelloMost
+
+	// Veto is how long one Sentinel's hello against a master outweighs the rest.
 	Veto = 10 * time.Second
 
 	// ClusterNews is how long a forced cluster failover may take to demote a
@@ -44,6 +47,17 @@ const (
 
 	// ConfirmEvery is how often the evidence for a master is weighed.
 	ConfirmEvery = 200 * time.Millisecond
+
+	// CountReplicas is how long replicas that a service hides get to show themselves to WAIT.
+	CountReplicas = 100 * time.Millisecond
+
+	// ExemptRecheck is how often a replica that Sentinel would not promote is asked whether
+	// that still holds. Without an answer for ExemptFor, it is like any other.
+	ExemptRecheck = 5 * time.Second
+	ExemptFor     = time.Minute
+
+	// AskOthers is how long another server gets to answer a question about the master.
+	AskOthers = time.Second
 )
 
 // Watching a master.
@@ -67,21 +81,34 @@ const (
 	// Some services bill by the command.
 	IdleAfter = 30 * time.Second
 
+	// Overdue is how long a server may be silent before a new connection is tried beside the old.
+	// Each further one waits three times as long, up to SilentRedial.
+	Overdue      = 200 * time.Millisecond
+	SilentRedial = 2 * time.Second
+
 	// Reroute is how often a master that may have been replaced is dialled anew,
 	// which asks Sentinel, or DNS, where the master is now.
 	Reroute = 250 * time.Millisecond
 )
 
-// Restarts. A Client that knew the earlier master must be back, and have given
-// word, before a new Client stops waiting for it:
+// Restarts. Whatever knew the earlier server must be back before a new Client stops waiting for it.
+// Replicas and Sentinels try again once a second. A Client that is cut off in silence finds
+// that out at its next poll:
 //
-//	Redial + a few round trips < WordWait < 1 s
+//	PollEvery + Overdue < SignsWait
 const (
 	// Redial is the longest pause before a Client with tickets tries a master again.
 	Redial = 200 * time.Millisecond
 
-	// WordWait is how long a young master must have been answering.
-	WordWait = 950 * time.Millisecond
+	// SignsWait is how long after a Client first reached a young master it may still show an earlier life.
+	SignsWait = 1250 * time.Millisecond
+
+	// Young is how long a server that boots as a master may stay one although it has been
+	// replaced, with a wide margin. It is also the TTL that other Clients are taken to use.
+	Young = DefaultTTL
+
+	// StartedApart is how long before its master a replica of a new deployment may have started.
+	StartedApart = 30 * time.Second
 
 	// Watched is how long after a master last answered a change is taken to be new.
 	Watched = time.Minute
@@ -97,7 +124,7 @@ const (
 // millisecond, and the Clients of a server share this pace among them.
 const (
 	SweepPage = 200 * time.Millisecond
-	SweepRest = time.Minute // between passes
+	SweepRest = time.Minute // between passes, and between pages while a Client takes no new locks
 )
 
 // Leases. Renewals start at a third of the TTL, and an outage of another third
@@ -224,10 +251,6 @@ const (
 	// where it cannot see its context end. It does so only while replies are Quick.
 	Inline = 100 * time.Millisecond
 	Quick  = 10 * time.Millisecond
-
-	// SlotMapDoubt is how long a cluster's master may be silent before the slot
-	// map is read again. Silence gives no error to act on.
-	SlotMapDoubt = 750 * time.Millisecond
 
 	// PingEvery finds a black-holed subscription. go-redis never waits for the
 	// answer to its own health check.

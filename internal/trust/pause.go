@@ -31,3 +31,12 @@ type Pause struct {
 }
 
 func (p *Pause) Error() string { return p.Text }
+
+// PauseEvent is the beginning or the end of a pause. Each pause has one of both.
+type PauseEvent struct {
+	*Pause
+	Server string // its address, if known
+	Ended  bool
+	Closed bool // it has ended only for this Client, which is closing or has fallen idle
+	Lasted time.Duration
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 )
@@ -27,6 +28,7 @@ const mostSentinelsNeeded = 2
 // referee is the evidence that the master is still the master.
 type referee struct {
 	unheard bool
+	refused time.Time // when this user was last refused the Sentinels' hellos
 
 	cluster  bool
 	majority time.Time // a majority of the cluster's masters has answered since
@@ -39,7 +41,7 @@ type referee struct {
 
 // hellos is the last two hellos of one Sentinel.
 type hellos struct {
-	text         string
+	text, master string
 	before, last time.Time // before is zero unless they are identical
 }
 
@@ -81,15 +83,18 @@ func (r *Replicas) Hear(now time.Time, hello string) {
 	if len(words) != 8 {
 		return
 	}
-	if r.isAt(words[5] + ":" + words[6]) {
+	earlier, heard := r.referee.hellos[words[2]], hellos{text: hello, master: words[5] + ":" + words[6], last: now}
+	namesReplica := slices.ContainsFunc(r.members, func(m *member) bool { return probe.Announced(m.Addr) == heard.master })
+	// A master that booted as one may not know its replicas. But no failover can be to it, so any is away from it.
+	failedOver := !r.config.Promoted && earlier.master != "" && earlier.master != heard.master
+	if namesReplica || failedOver {
 		r.referee.vetoed = now
+	}
+	if earlier.text == hello {
+		heard.before = earlier.last
 	}
 	if r.referee.hellos == nil {
 		r.referee.hellos = map[string]hellos{}
-	}
-	heard := hellos{text: hello, last: now}
-	if earlier := r.referee.hellos[words[2]]; earlier.text == hello {
-		heard.before = earlier.last
 	}
 	r.referee.hellos[words[2]] = heard
 }
@@ -110,7 +115,7 @@ func (r *referee) vouch(now, since time.Time) bool {
 // latest returns the latest of a time that each missing replica has.
 func (r *Replicas) latest(of func(*member) time.Time) (at time.Time) {
 	for _, m := range r.members {
-		if m.Standing == Missing {
+		if m.Standing == probe.Missing {
 			at = wake.Later(at, of(m))
 		}
 	}
@@ -131,7 +136,7 @@ func (r *Replicas) earliest() time.Time {
 	case Unheard:
 		at = since.Add(timing.LastReplica)
 	}
-	if r.count(func(m *member) bool { return m.Standing == Counted }) == 0 {
+	if r.count(is(probe.Counts)) == 0 {
 		at = wake.Later(at, since.Add(timing.LastReplica))
 	}
 	return at
@@ -149,8 +154,8 @@ func (r *Replicas) Settle(now time.Time) {
 	case referee == Cluster && !r.referee.majority.After(wake.Later(r.noticed, earliest.Add(-timing.PongAge))):
 	default:
 		for _, m := range r.members {
-			if m.Standing == Missing {
-				m.set(Dropped, now)
+			if m.Standing == probe.Missing {
+				m.set(probe.Dropped, now)
 			}
 		}
 		r.referee.hellos = nil

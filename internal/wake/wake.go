@@ -19,3 +19,6 @@ func Closed(ch <-chan struct{}) bool {
 		return false
 	}
 }
+
+// Take reports whether a signal was waiting on ch, and removes it.
+func Take(ch <-chan struct{}) bool { return Closed(ch) }

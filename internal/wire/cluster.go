@@ -2,164 +2,272 @@ package wire
 
 import (
 	"context"
-	"errors"
+	"maps"
+	"math/rand/v2"
 	"net"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/slot"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 )
 
-const maxRedirects = 5
-
-// cluster routes calls itself, because a ClusterClient would send WAIT to a
-// random master.
+// cluster routes calls by the user's client's slot map, but sends them itself,
+// because that client would send WAIT to a random master.
 type cluster struct {
-	sender   *Sender
-	rdb      *redis.ClusterClient
-	unrouted *batcher // finding a key's master may block
+	*Sender
+	rdb       *redis.ClusterClient
+	unrouted  *conn.Queue // finding a key's master may block
+	searching atomic.Bool
 
-	mu      sync.Mutex
-	masters map[string]*master             // by address
-	owned   map[redis.UniversalClient]bool // for redirects to nodes not yet in use
+	mu    sync.Mutex
+	nodes map[string]*node // by address
 }
 
-func newCluster(sender *Sender, rdb *redis.ClusterClient) *cluster {
-	c := &cluster{sender: sender, rdb: rdb, masters: map[string]*master{}, owned: map[redis.UniversalClient]bool{}}
-	c.unrouted = newBatcher(sender, sender.ctx.Done(), c.route)
+// node is a master, and the user's client for its address. That is closed with the
+// cluster client, or once the address has left the slot map.
+type node struct {
+	*master
+	client *redis.Client
+	closed atomic.Pointer[func() bool]
+}
+
+func newCluster(s *Sender, rdb *redis.ClusterClient) *cluster {
+	c := &cluster{Sender: s, rdb: rdb, nodes: map[string]*node{}}
+	c.unrouted = conn.NewQueue(conn.QueueConfig{
+		Send: func(take func() []script.Call) { c.route(take()) }, Workers: steadyBatches, BatchSize: batchSize, Spawn: s.spawn, Stop: s.ctx.Done(),
+	})
 	return c
 }
 
-func (c *cluster) route(calls []Call) {
-	corked := map[*master]bool{} // so that a batch stays one for each master
+func (c *cluster) route(calls []script.Call) {
+	open := map[*master]bool{}
 	for i, call := range calls {
-		node, err := c.rdb.MasterForKey(c.sender.ctx, call.Args[0])
+		m, err := c.masterOf(c.ctx, call.Args[0])
+		if err == nil && !open[m] && m.pool.Closed() { // only a closed cluster client keeps handing out a closed node
+			m, err = c.masterAfterReload(call.Args[0])
+		}
 		if err != nil {
-			fail(calls[i:], unsent{err})
+			for _, call := range calls[i:] {
+				if call.Unsent != nil {
+					call.Unsent.Store(false)
+				}
+				call.Done(script.Reply{Err: err, NotRun: true})
+			}
 			return
 		}
-		if m := c.at(node.Options().Addr, func() *redis.Client { return node }); m.ctx.Err() == nil || m.link.user != node {
-			if len(calls) > 1 && !corked[m] {
-				corked[m] = true
-				defer m.queue.cork()()
-			}
-			m.send(call)
-		} else { // only a closed cluster client keeps handing out a closed node
-			call.Done(Reply{Err: unsent{redis.ErrClosed}})
+		if !open[m] && len(calls) > 1 { // so that a batch stays one for each master
+			defer m.queue.Hold()()
 		}
+		open[m] = true
+		m.send(call)
 	}
 }
 
-// at returns the master at addr, using connect if none is there or its client is closed.
-func (c *cluster) at(addr string, connect func() *redis.Client) *master {
+func (c *cluster) masterOf(ctx context.Context, key string) (*master, error) {
+	client, err := c.rdb.MasterForKey(ctx, key)
+	if err != nil && strings.Contains(err.Error(), "no nodes") {
+		// go-redis has read its map from a node that has yet to join, and would keep that.
+		for tries := 0; err != nil && tries < maxDetours; tries++ {
+			_, _ = c.countMasters(ctx)
+			client, err = c.rdb.MasterForKey(ctx, key)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known := c.masters[addr]; known == nil {
-		c.masters[addr] = newMaster(c.sender, connect())
-	} else if known.ctx.Err() != nil && !c.sender.Closed() {
-		if rdb := connect(); rdb != known.link.user {
-			m := newMaster(c.sender, rdb)
-			c.sender.runs.Lock()
-			c.masters[addr], m.lastRun = m, known.lastRun
-			c.sender.runs.Unlock()
-		}
+	n := c.nodes[client.Options().Addr]
+	if n == nil {
+		n = c.add(client)
 	}
-	if c.sender.Closed() {
-		c.masters[addr].link.close() // it may have come too late for close
+	if n.client != client {
+		closed := conn.WatchClosed(client)
+		n.client = client
+		n.closed.Store(&closed)
 	}
-	return c.masters[addr]
+	return n.master, nil
 }
 
-// spareKeys tries keys until it has one for each master.
-func (c *cluster) spareKeys() (keys []string, err error) {
+func (c *cluster) masterAfterReload(key string) (*master, error) {
+	_, _ = c.countMasters(c.ctx) // its error comes again below
+	m, err := c.masterOf(c.ctx, key)
+	if err == nil && m.pool.Closed() {
+		return nil, redis.ErrClosed
+	}
+	return m, err
+}
+
+// masterAt returns the master at an address that another has named.
+func (c *cluster) masterAt(addr string, namedBy *master) *master {
+	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {
+		host, _, _ = net.SplitHostPort(namedBy.pool.Addr()) // no host means the same host
+		addr = net.JoinHostPort(host, port)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[addr]
+	if n == nil {
+		// A node that is importing its first slot is in no slot map, so the cluster client has no way to hand it out.
+		options := *namedBy.pool.User.(*redis.Client).Options()
+		options.Addr, options.PushNotificationProcessor, options.MinIdleConns = addr, nil, 0
+		template := c.rdb.Options().NewClient(&options)
+		_ = template.Close() // only its options are needed
+		n = c.add(template)
+		c.nodes[addr] = n
+	}
+	if lender := c.nodes[namedBy.pool.Addr()]; lender != nil && (n.closed.Load() == nil || n.pool.Closed()) {
+		n.closed.Store(lender.closed.Load())
+	}
+	return n.master
+}
+
+// add also retires the nodes that have long left the cluster. The caller holds c.mu.
+func (c *cluster) add(client *redis.Client) *node {
+	maps.DeleteFunc(c.nodes, func(_ string, old *node) bool {
+		gone := old.monitor.Idle() && old.pool.Closed() && time.Since(old.monitor.History().Heard) > timing.Watched
+		if gone {
+			old.retire()
+		}
+		return gone
+	})
+	n := &node{}
+	n.master = newMaster(c.Sender, client, func() bool {
+		closed := n.closed.Load()
+		return closed != nil && (*closed)()
+	})
+	c.nodes[client.Options().Addr] = n
+	return n
+}
+
+// anyMaster is for subscriptions, since what a script publishes reaches every node.
+func (c *cluster) anyMaster(ctx context.Context) (*master, error) {
+	return c.masterOf(ctx, c.spareKey(rand.IntN(slot.Count)))
+}
+
+// histories returns what is known of the masters at other addresses.
+func (c *cluster) histories(except *master) (all []trust.History) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, addr := range slices.Sorted(maps.Keys(c.nodes)) {
+		if n := c.nodes[addr]; n.master != except && !n.monitor.History().Heard.IsZero() {
+			all = append(all, n.monitor.History())
+		}
+	}
+	return all
+}
+
+// redirect follows a MOVED or ASK, and reports whether it did.
+func (c *cluster) redirect(from *master, call script.Call, err error) bool {
+	addr, moved := redis.IsMovedError(err)
+	asking := false
+	if !moved {
+		addr, asking = redis.IsAskError(err)
+	}
+	if !moved && !asking || call.Detours >= maxDetours {
+		return false
+	}
+	call.Detours, call.Asking, call.Vetted = call.Detours+1, asking, false
+	to := c.masterAt(addr, from)
+	if moved {
+		c.reload()
+		from.monitor.Suspect()
+	}
+	if !asking || !call.Lease.Opens {
+		to.send(call)
+		return true
+	}
+	// ASK says only that the key is not here. That is also what a master says that has just restarted, before any NOSCRIPT.
+	c.spawn(func() {
+		view, err := from.monitor.Refresh(from.ctx)
+		if err == nil {
+			call.Asking = false
+			err = from.refusal(time.Now(), view, &call)
+			call.Asking = true
+		}
+		if err != nil {
+			from.fail([]script.Call{call}, conn.Unsent{Err: err})
+		} else {
+			to.send(call)
+		}
+	})
+	return true
+}
+
+// search reads the slot map again, and has tickets find their new master at once if one has left the given one.
+func (c *cluster) search(m *master) {
+	c.reload()
+	key := m.monitor.LastKey()
+	if key == "" || c.Closed() || c.searching.Swap(true) {
+		return
+	}
+	c.spawn(func() {
+		defer c.searching.Store(false)
+		if now, err := c.masterOf(c.ctx, key); err == nil && now != m {
+			m.monitor.ForgetKey()
+			c.Events.Recheck()
+		}
+	})
+}
+
+func (c *cluster) reload() {
+	if c != nil && !c.Closed() {
+		c.rdb.ReloadState(c.ctx)
+	}
+}
+
+// countMasters reads the slot map again. It may count a master that has been replaced.
+func (c *cluster) countMasters(ctx context.Context) (int, error) {
 	var masters atomic.Int32
-	err = c.rdb.ForEachMaster(c.sender.ctx, func(context.Context, *redis.Client) error {
+	err := c.rdb.ForEachMaster(ctx, func(context.Context, *redis.Client) error {
 		masters.Add(1)
 		return nil
 	})
-	const tries = 1 << 18 // enough to hit a master that has one slot
-	found := map[*redis.Client]bool{}
-	for n := 0; err == nil && len(keys) < int(masters.Load()) && n < tries; n++ {
-		var node *redis.Client
-		if node, err = c.rdb.MasterForKey(c.sender.ctx, c.sender.spareKey(n)); !found[node] {
-			found[node], keys = true, append(keys, c.sender.spareKey(n))
-		}
-		if hashTag.MatchString(c.sender.Prefix) {
-			break // it puts every key in one slot
-		}
-	}
-	return keys, err
+	return int(masters.Load()), err
 }
 
 var hashTag = regexp.MustCompile(`^[^{]*\{[^}]+\}`)
 
-// redirect follows a MOVED or ASK, and reports whether it did.
-func (c *cluster) redirect(from *master, call Call, err error) bool {
-	addr, moved := redis.IsMovedError(err)
-	call.asking = false
-	if !moved {
-		addr, call.asking = redis.IsAskError(err)
+// spareKeys returns a key for each master, and one more if there is a slot that none serves.
+func (c *cluster) spareKeys(ctx context.Context) (keys []string, err error) {
+	byMaster, err := c.keysByMaster(ctx)
+	for m, key := range byMaster {
+		if len(keys) == 0 {
+			view, _ := m.monitor.Refresh(ctx) // the call with its key will say what is wrong
+			if view != nil && view.Slots != nil {
+				if unserved, ok := slot.KeyIn(c.Prefix+"health:", &view.Slots.Unserved); ok {
+					keys = append(keys, unserved)
+				}
+			}
+		}
+		keys = append(keys, key)
 	}
-	source, _ := from.link.user.(*redis.Client)
-	if call.redirects++; !moved && !call.asking || call.redirects > maxRedirects {
-		return false
-	}
-	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {
-		host, _, _ = net.SplitHostPort(source.Options().Addr) // no host means the same host
-		addr = net.JoinHostPort(host, port)
-	}
-	// A node that is importing its first slot is in no slot map, so the
-	// cluster client has no way to hand it out.
-	c.at(addr, func() *redis.Client {
-		options := *source.Options()
-		options.Addr, options.PushNotificationProcessor = addr, nil
-		client := c.rdb.Options().NewClient(&options)
-		c.owned[client] = true
-		return client
-	}).send(call)
-	return true
+	return keys, err
 }
 
-// suspect reloads the slot map after an error that may mean it has changed.
-func (c *cluster) suspect(m *master, err error) {
-	if errors.Is(err, redis.ErrClosed) || !fromRedis(err) && c.disown(m.link.user) {
-		m.retire()
-		m.link.close()
-		c.sender.pauses.end(m, trust.ReplicaMissing)
+// keysByMaster tries keys until it has one for each master that may have keys under the prefix.
+func (c *cluster) keysByMaster(ctx context.Context) (map[*master]string, error) {
+	masters, err := c.countMasters(ctx)
+	if hashTag.MatchString(c.Prefix) {
+		masters = 1 // it puts every key in one slot
 	}
-	if _, asked := redis.IsAskError(err); !asked {
-		c.reload()
+	const tries = 1 << 18 // enough to hit a master that has one slot
+	keys := map[*master]string{}
+	for n := 0; err == nil && len(keys) < max(masters, 1) && n < tries; n++ {
+		var m *master
+		if m, err = c.masterOf(ctx, c.spareKey(n)); err == nil && keys[m] == "" {
+			keys[m] = c.spareKey(n)
+		}
 	}
-}
-
-// disown closes a client that was made for a redirect. Nothing else would, if
-// its node has left the cluster.
-func (c *cluster) disown(rdb redis.UniversalClient) (owned bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if owned = c.owned[rdb]; owned {
-		delete(c.owned, rdb)
-		_ = rdb.Close() // calls under way fail, and are retried
-	}
-	return owned
-}
-
-func (c *cluster) reload() {
-	if !c.sender.Closed() {
-		c.rdb.ReloadState(c.sender.ctx)
-	}
-}
-
-func (c *cluster) close() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, m := range c.masters {
-		m.link.close()
-	}
-	for client := range c.owned {
-		_ = client.Close() // nothing is in flight
-	}
+	return keys, err
 }

@@ -1,22 +1,17 @@
 package wire
 
 import (
+	"context"
 	"errors"
-	"net"
+	"fmt"
+	"io"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/trust"
 )
-
-// ErrUnsuitable marks a server that can never serve locks through this client.
-var ErrUnsuitable = errors.New("unsuitable Redis server")
-
-var errMasterChanged = errors.New("the master changed during the call")
-
-// unsent marks a failure that came before the call was written.
-type unsent struct{ error }
-
-func (e unsent) Unwrap() error { return e.error }
 
 // Denied reports a bad password or a missing permission.
 func Denied(err error) bool {
@@ -30,26 +25,17 @@ func Denied(err error) bool {
 
 // Final reports an error that trying again will not cure.
 func Final(err error) bool {
-	return Denied(err) || errors.Is(err, ErrUnsuitable) || errors.Is(err, redis.ErrClosed) || WrongType(err)
+	return Denied(err) || errors.Is(err, trust.ErrUnsuitable) || errors.Is(err, redis.ErrClosed) || WrongType(err)
 }
 
 // WrongType reports that a script met a key that it did not make.
 func WrongType(err error) bool { return says(err, "wrongtype") }
 
+// notRun reports whether a server's error certainly came before the script.
 func notRun(err error) bool {
-	var op *net.OpError
-	return errors.As(err, &op) && op.Op == "dial" || errors.As(err, new(unsent)) || redis.IsAuthError(err) || redis.IsPermissionError(err) ||
+	_, moved := redis.IsMovedError(err)
+	return moved || unknownCommand(err) || redis.IsAuthError(err) || redis.IsPermissionError(err) ||
 		redis.IsLoadingError(err) || redis.IsTryAgainError(err) || redis.IsClusterDownError(err)
-}
-
-// refused reports an answer that asking again will not change.
-func refused(err error) bool {
-	return redis.IsPermissionError(err) || unknownCommand(err) ||
-		fromRedis(err) && strings.HasPrefix(err.Error(), "ERR") && !redis.IsMaxClientsError(err) && !Denied(err)
-}
-
-func fromRedis(err error) bool {
-	return err != nil && errors.As(err, new(redis.Error))
 }
 
 // unknownCommand is how proxies, and servers that renamed it, refuse a command.
@@ -58,5 +44,30 @@ func unknownCommand(err error) bool {
 }
 
 func says(err error, phrase string) bool {
-	return fromRedis(err) && strings.Contains(strings.ToLower(err.Error()), phrase)
+	return conn.FromRedis(err) && strings.Contains(strings.ToLower(err.Error()), phrase)
+}
+
+// explain names the cause of errors that come from the wrong kind of server.
+func (m *master) explain(err error) error {
+	_, moved := redis.IsMovedError(err)
+	closed := errors.Is(err, redis.ErrClosed) || errors.Is(err, context.Canceled)
+	switch {
+	case m.Closed():
+		return redis.ErrClosed
+	case closed && m.cluster != nil: // the cluster client has dropped this node, and not the user the cluster
+		m.cluster.reload()
+		return trust.ErrMasterChanged
+	case errors.Is(err, conn.ErrOtherServer):
+		return trust.ErrMasterChanged
+	case moved && m.cluster == nil:
+		return fmt.Errorf("%w: it is part of a cluster, which needs a cluster client: %w", trust.ErrUnsuitable, err)
+	case unknownCommand(err): // its text repeats the arguments, which may be a password
+		return fmt.Errorf("%w: it does not run scripts", trust.ErrUnsuitable)
+	case says(err, "db index is out of range"):
+		return fmt.Errorf("%w: %w", trust.ErrUnsuitable, err)
+	case errors.Is(err, io.EOF) && !m.Answered():
+		return fmt.Errorf("the server hangs up without an answer: it may expect TLS, "+
+			"or be a proxy such as twemproxy, which go-redis cannot use; connect to Redis itself: %w", err)
+	}
+	return err
 }

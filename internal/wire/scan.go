@@ -4,33 +4,37 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/probe"
+	"github.com/guard/guard/internal/trust"
 )
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
-
-// Literal returns a pattern that matches only text.
-func Literal(text string) string { return globEscaper.Replace(text) }
-
 // LockPattern matches the key of every lock under a prefix.
-func LockPattern(prefix string) string { return Literal(prefix) + "*}" }
+func LockPattern(prefix string) string { return probe.Literal(prefix) + "*}" }
 
-// Scan yields the hashes that match pattern, on every master, until yield
-// returns false. It may repeat one.
+// doer runs one command on one master.
+type doer func(ctx context.Context, command ...string) *redis.Cmd
+
+func (m *master) do(ctx context.Context, command ...string) *redis.Cmd {
+	replies, err := m.pool.Do(ctx, command)
+	if err != nil {
+		return redis.NewCmdResult(nil, cmp.Or(ctx.Err(), m.explain(err)))
+	}
+	return replies[0]
+}
+
+// Scan yields the hashes that match pattern, on every master, until yield returns false. It may repeat one.
 func (s *Sender) Scan(ctx context.Context, pattern string, yield func(key string) bool) error {
 	masters, err := s.everyMaster(ctx)
-	for _, m := range masters {
+	for _, do := range masters {
 		for cursor, more := uint64(0), err == nil; more; more = cursor != 0 && err == nil {
 			var keys []string
-			keys, cursor, err = m.scan(cursor, pattern)
+			keys, cursor, err = scan(ctx, do, cursor, pattern)
 			for _, key := range keys {
 				if !yield(key) {
 					return nil
@@ -42,41 +46,38 @@ func (s *Sender) Scan(ctx context.Context, pattern string, yield func(key string
 	return err
 }
 
-// sharded is a cluster client, or a wrapper around one.
-type sharded interface {
-	ForEachMaster(context.Context, func(context.Context, *redis.Client) error) error
-}
-
-func (s *Sender) everyMaster(ctx context.Context) (links []*link, err error) {
-	var shards sharded
+func (s *Sender) everyMaster(ctx context.Context) (all []doer, err error) {
 	if s.cluster != nil {
-		shards = s.cluster.rdb
-	} else if shards, _ = s.single.link.user.(sharded); shards == nil {
-		return []*link{s.single.link}, nil
+		keys, err := s.cluster.keysByMaster(ctx)
+		for m := range keys {
+			m.monitor.Use(nil, 0) // which closes the connection in the end
+			all = append(all, m.do)
+		}
+		return all, err
+	}
+	wrapped, isCluster := s.single.pool.User.(interface {
+		ForEachMaster(context.Context, func(context.Context, *redis.Client) error) error
+	})
+	if !isCluster {
+		s.single.monitor.Use(nil, 0)
+		return []doer{s.single.do}, nil
 	}
 	var mu sync.Mutex
-	err = shards.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-		l := &link{user: node} // a wrapper's, used as it is
-		if s.cluster != nil {
-			m := s.cluster.at(node.Options().Addr, func() *redis.Client { return node })
-			m.keepWatching(nil)
-			l = m.link
-		}
+	err = wrapped.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
 		mu.Lock()
 		defer mu.Unlock()
-		links = append(links, l)
+		all = append(all, func(ctx context.Context, command ...string) *redis.Cmd { return conn.DoOn(ctx, node, command) })
 		return nil
 	})
-	return links, err
+	return all, err
 }
 
-func (l *link) scan(cursor uint64, pattern string) (keys []string, next uint64, err error) {
-	p := pipeline{ctx: context.Background(), link: l}
-	cmd := p.do("scan", cursor, "match", pattern, "count", 1000, "type", "hash")
-	if err := p.exec(); err != nil && !unknownCommand(err) {
+func scan(ctx context.Context, do doer, cursor uint64, pattern string) (keys []string, next uint64, err error) {
+	reply, err := do(ctx, "scan", strconv.FormatUint(cursor, 10), "match", pattern, "count", "1000", "type", "hash").Result()
+	if err != nil && !unknownCommand(err) {
 		return nil, 0, err
 	}
-	if page, _ := cmd.Val().([]any); len(page) == 2 {
+	if page, _ := reply.([]any); len(page) == 2 {
 		found, isList := page[1].([]any)
 		if next, err = strconv.ParseUint(fmt.Sprint(page[0]), 10, 64); err == nil && isList {
 			for _, key := range found {
@@ -86,46 +87,5 @@ func (l *link) scan(cursor uint64, pattern string) (keys []string, next uint64, 
 		}
 	}
 	return nil, 0, fmt.Errorf("%w: it does not answer SCAN as one server does, so it may be a proxy over shards; "+
-		"list the locks on each shard, or through a cluster client", ErrUnsuitable)
-}
-
-func (m *master) keepSweeping() {
-	m.mu.Lock()
-	already := m.sweeping
-	m.sweeping = true
-	m.mu.Unlock()
-	if !already {
-		m.whileWatching(m.sweep)
-	}
-}
-
-// sweep deletes the locks that dead processes leave where keys have no TTL. It
-// starts anywhere, so that Clients, and short-lived ones too, cover all keys between them.
-func (m *master) sweep(ctx context.Context) {
-	cursor, whole := uint64(rand.Uint32()), false
-	var clients time.Duration
-	var counted time.Time
-	for pause := rand.N(timing.SweepPage); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		if time.Since(counted) > timing.SweepRest {
-			others, _ := m.query("pubsub", "channels", Literal(m.sender.Prefix)+"client:*").StringSlice()
-			clients, counted = time.Duration(max(len(others), 1)), time.Now()
-		}
-		keys, next, err := m.link.scan(cursor, LockPattern(m.sender.Prefix))
-		var reaped sync.WaitGroup
-		for _, key := range keys {
-			reaped.Add(1)
-			m.sender.Send(Call{Script: m.sender.Reap, Keys: 1, Args: []string{key}, chore: true, Done: func(Reply) { reaped.Done() }})
-		}
-		reaped.Wait()
-
-		if pause = timing.SweepPage; err != nil || next == 0 && whole {
-			pause = timing.SweepRest
-		}
-		cursor, whole, pause = next, whole || next == 0, clients*(pause/2+rand.N(pause))
-	}
+		"list the locks on each shard, or through a cluster client", trust.ErrUnsuitable)
 }

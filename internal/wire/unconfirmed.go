@@ -2,46 +2,54 @@ package wire
 
 import (
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
 )
 
-// A release does not wait for the replicas. If one of them takes over without
-// it, the lock would stay held for a TTL. So each is kept until the replicas are
-// seen to have it, and is repeated if the master is in doubt before that.
-
+// unconfirmed is the releases that the replicas are not yet known to have. A release does not wait
+// for them, but if one took over without it, the lock would stay held for a TTL. So each is
+// repeated if the master is in doubt first.
 type unconfirmed struct {
-	call   Call
+	mu       sync.Mutex
+	releases []release
+}
+
+type release struct {
+	call   script.Call
 	offset int64
 }
 
-func (r *run) keep(call *Call, offset int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.unconfirmed = append(r.unconfirmed, unconfirmed{Call{Script: call.Script, Keys: call.Keys, Args: call.Args, Shared: call.Shared}, offset})
+// add keeps a release that came before offset, and forgets those up to confirmed.
+func (u *unconfirmed) add(call *script.Call, offset, confirmed int64) {
+	u.forgetUpTo(confirmed)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.releases = append(u.releases, release{script.Call{Script: call.Script, Keys: call.Keys, Args: call.Args, Shared: call.Shared}, offset})
 }
 
-// confirm forgets the releases up to offset. The caller holds r.mu.
-func (r *run) confirm(offset int64) {
-	r.unconfirmed = slices.DeleteFunc(r.unconfirmed, func(u unconfirmed) bool { return u.offset <= offset })
-}
-
-func (m *master) repeatUnconfirmed(r *run) {
-	if r == nil {
-		return
-	}
-	r.mu.Lock()
-	releases := r.unconfirmed
-	r.unconfirmed = nil
-	r.mu.Unlock()
-	for _, u := range releases {
-		m.sender.repeat(u.call, time.Now().Add(timing.DefaultTTL))
+func (u *unconfirmed) forgetUpTo(offset int64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.releases) > 0 && u.releases[0].offset <= offset {
+		u.releases = slices.DeleteFunc(u.releases, func(r release) bool { return r.offset <= offset })
 	}
 }
 
-func (s *Sender) repeat(call Call, until time.Time) {
-	call.Ack, call.Done = Listed, func(reply Reply) {
+func (m *master) repeatUnconfirmed() {
+	m.unconfirmed.mu.Lock()
+	releases := m.unconfirmed.releases
+	m.unconfirmed.releases = nil
+	m.unconfirmed.mu.Unlock()
+	for _, r := range releases {
+		m.repeat(r.call, time.Now().Add(timing.DefaultTTL))
+	}
+}
+
+func (s *Sender) repeat(call script.Call, until time.Time) {
+	call.Ack, call.Done = script.Listed, func(reply script.Reply) {
 		if (reply.Err != nil || reply.Unacked != nil) && time.Now().Before(until) && !s.Closed() {
 			time.AfterFunc(timing.Reroute, func() { s.repeat(call, until) })
 		}

@@ -1,5 +1,6 @@
-// Package wire sends scripts to the right master, in batches, and judges their
-// replies by package trust. A call is run at most once: repeating is its sender's job.
+// Package wire takes each call to the master of its key. It reads that master's View, refuses
+// the call or sends it in a batch, and judges the reply by the View again. It believes nothing
+// itself: package trust has the rules, and package monitor keeps the Views.
 package wire
 
 import (
@@ -11,42 +12,28 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/conn"
 	"github.com/guard/guard/internal/notify"
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
 )
 
-// Events is what a Sender reports and asks.
+// Events is what a Sender reports and asks, as in a monitor.Owner. Warn and Pause may take their time.
 type Events interface {
 	Message(payload string)
-	// Doubt reports that messages may have been lost, or that a master's
-	// identity, replicas or clock have changed.
-	Doubt()
+	Recheck()
 	HasTickets() bool
-
-	// These two may take their time. Warn may be called many times with the same message.
+	LongestHold() time.Duration
 	Warn(message string, cause error)
-	Pause(PauseEvent)
-}
-
-// Auto leaves Policy.Replicas to the master, and Policy.RestartGrace to each call's TTL.
-const Auto = -1
-
-// Policy is what the user chose.
-type Policy struct {
-	Prefix        string
-	Replicas      int // the fewest acknowledgements; 0 for none at all
-	AckTimeout    time.Duration
-	RestartGrace  time.Duration
-	AllowEviction bool
-	TTL, Notice   time.Duration // of a call with no options
+	Pause(trust.PauseEvent)
 }
 
 // Config is fixed for a Sender's life.
 type Config struct {
-	Policy
-	Channel string  // subscribed to on every master in use
-	Reap    *Script // deletes its key, if that is a lock whose leases have run out
+	trust.Policy
+	Channel string // subscribed to on every master in use
 	Events  Events
 
 	// Member, if not nil, makes the server one of a quorum, and is called when
@@ -63,24 +50,25 @@ type Sender struct {
 
 	single  *master  // nil on a cluster
 	cluster *cluster // nil otherwise
-	runs    runs
-	pauses  pauses
 
-	// Announcements starts, when first called, a subscription to other libraries' channels.
+	// Announcements starts, when first called, the subscription to channels that are not this Client's own.
 	Announcements func() *notify.Announcements
+	announcements atomic.Pointer[notify.Announcements]
 
-	chores  wake.Tally // short background jobs that Close gives a moment
-	mu      sync.Mutex // orders running.Go before running.Wait
-	running sync.WaitGroup
+	chores wake.Tally // short background jobs that Close gives a moment
+
+	mu        sync.Mutex // orders running.Go before running.Wait
+	running   sync.WaitGroup
+	lastPause chan struct{} // closed once the latest event of a pause is delivered
 }
 
 // New returns a Sender, or an error if locks cannot be safe on rdb.
 func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 	s := &Sender{Config: config}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.pauses.sender = s
+	s.Announcements = sync.OnceValue(s.startAnnouncements)
 	cluster, isCluster := rdb.(*redis.ClusterClient)
-	_, isPlain := rdb.(*redis.Client)
+	plain, isPlain := rdb.(*redis.Client)
 	switch kind := fmt.Sprintf("%T", rdb); { // by name, since older go-redis has no MultiDBClient
 	case kind == "*redis.Ring" || kind == "*redis.MultiDBClient":
 		return nil, fmt.Errorf("a %s moves keys between independent servers, which would grant a held lock again", kind)
@@ -88,34 +76,22 @@ func New(rdb redis.UniversalClient, config Config) (*Sender, error) {
 		return nil, fmt.Errorf("each server of a quorum needs a *redis.Client, and one is a %s", kind)
 	case isCluster:
 		s.cluster = newCluster(s, cluster)
-	case !isPlain && config.Replicas > 0:
+	case isPlain:
+		s.single = newMaster(s, rdb, conn.WatchClosed(plain))
+	case config.Replicas > 0:
 		return nil, fmt.Errorf("Replicas(%d) needs a *redis.Client or *redis.ClusterClient: "+
 			"through a %s, WAIT may reach the wrong server", config.Replicas, kind)
 	default:
-		s.single = newMaster(s, rdb)
+		s.single = newMaster(s, rdb, func() bool { return false })
 	}
-	s.Announcements = sync.OnceValue(func() *notify.Announcements {
-		connect := func(f func(redis.UniversalClient)) { f(rdb) }
-		if s.Member != nil {
-			connect = s.single.connect // which dials quietly
-		}
-		announcements := notify.NewAnnouncements(connect, func(err error) {
-			s.Events.Warn("Redis refuses Redisson's channels, so its releases are found only by polling", err)
-		})
-		s.spawn(func() { announcements.Run(s.ctx) })
-		return announcements
-	})
 	return s, nil
 }
 
 // Send queues a call and returns at once, unless the call is Inline.
-func (s *Sender) Send(call Call) {
-	if call.Inline && s.single != nil && call.Bytes <= Small && s.single.sendInline(&call) {
-		return
-	}
-	if call.Inline = false; s.cluster != nil {
-		s.cluster.unrouted.add(call)
-	} else {
+func (s *Sender) Send(call script.Call) {
+	if s.cluster != nil {
+		s.cluster.unrouted.Add(call)
+	} else if !call.Inline || !s.single.sendInline(&call) {
 		s.single.send(call)
 	}
 }
@@ -123,32 +99,57 @@ func (s *Sender) Send(call Call) {
 // Together has the calls that send makes share a round trip.
 func (s *Sender) Together(send func()) {
 	if s.cluster != nil {
-		defer s.cluster.unrouted.cork()()
+		defer s.cluster.unrouted.Hold()()
 	} else {
-		defer s.single.queue.cork()()
+		defer s.single.queue.Hold()()
 	}
 	send()
 }
 
 // Masters calls done with a []string: for each master that may have keys under
 // the prefix, one that it serves and that nothing uses.
-func (s *Sender) Masters(done func(Reply)) {
+func (s *Sender) Masters(done func(script.Reply)) {
 	if s.cluster == nil {
-		done(Reply{Value: []string{s.spareKey(0)}})
+		done(script.Reply{Value: []string{s.spareKey(0)}})
 		return
 	}
 	s.spawn(func() {
-		keys, err := s.cluster.spareKeys()
-		done(Reply{Value: keys, Err: err})
+		keys, err := s.cluster.spareKeys(s.ctx)
+		done(script.Reply{Value: keys, Err: err})
 	})
 }
 
 func (s *Sender) spareKey(n int) string { return fmt.Sprintf("%shealth:{%d}", s.Prefix, n) }
 
-func (s *Sender) recordKey() string { return s.Prefix + "replicas" }
+func (s *Sender) startAnnouncements() *notify.Announcements {
+	connect := func(ctx context.Context, listen func(redis.UniversalClient) error) error {
+		m := s.single
+		if s.cluster != nil {
+			var err error
+			if m, err = s.cluster.anyMaster(ctx); err != nil {
+				return err
+			}
+		}
+		return m.pool.Subscriber(ctx, listen)
+	}
+	announcements := notify.NewAnnouncements(connect, func(err error) {
+		s.Events.Warn("Redis refuses Redisson's channels, so its releases are found only by polling", err)
+	})
+	s.announcements.Store(announcements)
+	s.spawn(func() { announcements.Run(s.ctx) })
+	return announcements
+}
 
 // Answered reports whether Redis has ever answered, even with an error.
 func (s *Sender) Answered() bool { return s.answered.Load() }
+
+// FirstContact returns how much longer than usual the first answer may take, or 0 if it has come.
+func (s *Sender) FirstContact() time.Duration {
+	if s.single == nil || s.Answered() {
+		return 0
+	}
+	return s.single.pool.DialDelay()
+}
 
 // Closed reports whether Close has been called.
 func (s *Sender) Closed() bool { return s.ctx.Err() != nil }
@@ -160,31 +161,40 @@ func (s *Sender) Close() {
 	case <-s.chores.Idle():
 	case <-time.After(timing.FirstTry):
 	}
-	s.pauses.close()
 	s.mu.Lock()
 	s.cancel()
 	s.mu.Unlock()
-	if s.cluster != nil {
-		s.cluster.close()
-	} else {
-		s.single.link.close()
-	}
 	s.running.Wait()
+	s.mu.Lock()
+	lastPause := s.lastPause
+	s.mu.Unlock()
+	if lastPause != nil {
+		<-lastPause
+	}
 }
 
 // spawn runs f on a goroutine that Close waits for, if it has not yet begun to.
 func (s *Sender) spawn(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.Closed() {
-		s.running.Go(f)
-	} else {
+	if s.Closed() {
 		go f()
+	} else {
+		s.running.Go(f)
 	}
 }
 
-func (s *Sender) noteAnswer(err error) {
-	if !s.answered.Load() && (err == nil || fromRedis(err)) {
-		s.answered.Store(true)
-	}
+// reportPause delivers events in order, and never on a monitor's goroutine.
+func (s *Sender) reportPause(event trust.PauseEvent) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier, delivered := s.lastPause, make(chan struct{})
+	s.lastPause = delivered
+	go func() {
+		defer close(delivered)
+		if earlier != nil {
+			<-earlier
+		}
+		s.Events.Pause(event)
+	}()
 }

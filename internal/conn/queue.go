@@ -1,0 +1,193 @@
+package conn
+
+import (
+	"sync"
+	"time"
+
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
+)
+
+const (
+	// With more calls than this at once, batches in the background are the faster way.
+	fewCalls = 4
+
+	mostWorkers = 16
+)
+
+// QueueConfig is fixed for a Queue's life.
+type QueueConfig struct {
+	// Send gets ready for a batch, however long that takes, and then must take it once. Until
+	// then the calls stay in the queue, where they cost nothing and any connection can have them.
+	Send func(take func() []script.Call)
+
+	Workers   int         // how many batches may be out at once, as long as they are answered
+	BatchSize int         // how many calls a batch may have
+	MayGrow   func() bool // whether one more batch may pass those that hang; nil for never
+
+	Spawn func(func())
+	Stop  <-chan struct{} // sends idle workers home
+}
+
+// Queue hands calls to its workers in order of arrival, as many at a time as are ready.
+type Queue struct {
+	QueueConfig
+	work chan struct{} // one signal wakes one idle worker
+
+	mu       sync.Mutex
+	calls    []script.Call
+	workers  int
+	idle     int  // workers that are parked, and have no signal coming
+	coming   bool // a worker is getting ready to take the next batch
+	held     int  // by Hold
+	finished bool // a batch has, since the watchdog was set
+	lastTook time.Duration
+	watchdog *time.Timer
+	crowded  time.Time // when more than a few calls were last queued
+}
+
+// NewQueue starts nothing.
+func NewQueue(config QueueConfig) *Queue {
+	return &Queue{QueueConfig: config, work: make(chan struct{}, config.Workers)}
+}
+
+// Add queues a call.
+func (q *Queue) Add(call script.Call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.calls = append(q.calls, call)
+	if len(q.calls) == fewCalls+1 {
+		q.crowded = time.Now()
+	}
+	if q.held == 0 || len(q.calls) >= q.BatchSize {
+		q.summon(q.Workers)
+	}
+}
+
+// Hold lets calls gather for one batch, until any holder lets them go.
+func (q *Queue) Hold() (letGo func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.held++
+	return func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.held--
+		q.summon(q.Workers)
+	}
+}
+
+// Crowded reports whether calls have lately come many at a time.
+func (q *Queue) Crowded(now time.Time) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return now.Sub(q.crowded) < timing.Quick
+}
+
+// Join returns the few calls that are waiting, and then the given one, for a caller who will send them itself.
+func (q *Queue) Join(call *script.Call) (batch []script.Call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.held == 0 && len(q.calls) > 0 && len(q.calls) <= fewCalls {
+		batch = q.take(nil)
+	}
+	return append(batch, *call)
+}
+
+// summon sees to it that a worker will come for the calls.
+func (q *Queue) summon(mayHave int) {
+	switch {
+	case q.coming || len(q.calls) == 0:
+	case q.idle > 0:
+		q.idle, q.coming = q.idle-1, true
+		q.work <- struct{}{}
+	case q.workers < mayHave:
+		q.workers, q.coming = q.workers+1, true
+		q.Spawn(q.run)
+	case q.watchdog == nil && q.MayGrow != nil:
+		// Each worker needs a connection, and a process that is short of CPU would do nothing but dial.
+		patience := min(max(timing.BatchStall*time.Duration(q.workers-1), 2*q.lastTook), timing.LongestStall)
+		q.finished, q.watchdog = false, time.AfterFunc(patience, q.checkStall)
+	}
+}
+
+// checkStall adds a worker if no batch has finished, so that no call waits for a hung one.
+func (q *Queue) checkStall() {
+	mayGrow := q.MayGrow()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.watchdog = nil
+	if mayGrow && !q.finished {
+		q.summon(min(q.workers+1, mostWorkers))
+	} else {
+		q.summon(q.Workers)
+	}
+}
+
+func (q *Queue) run() {
+	var batch []script.Call
+	var began time.Time
+	take := func() []script.Call {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		batch, began, q.coming = q.take(batch[:0]), time.Now(), false
+		q.summon(q.Workers)
+		return batch
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for {
+		q.coming = len(q.calls) > 0 // or else a caller has taken them along
+		for sends := q.coming; sends; {
+			q.mu.Unlock()
+			q.Send(take)
+			clear(batch)
+			q.mu.Lock()
+			q.finished, q.lastTook = true, time.Since(began)
+			sends = len(q.calls) > 0 && !q.coming
+			q.coming = q.coming || sends
+		}
+		if !q.park() {
+			q.workers--
+			return
+		}
+	}
+}
+
+// take moves the next batch out of the queue, reusing spare.
+func (q *Queue) take(spare []script.Call) (batch []script.Call) {
+	if cap(q.calls) <= q.BatchSize {
+		batch, q.calls = q.calls, spare
+	} else {
+		n := min(len(q.calls), q.BatchSize)
+		batch = append(spare, q.calls[:n]...) //nolint:gocritic // spare is there to be reused
+		clear(q.calls[:n])
+		q.calls = q.calls[n:]
+		if len(q.calls) == 0 {
+			q.calls = nil
+		}
+	}
+	return batch
+}
+
+// park waits for work, and returns false if the worker should exit. Workers
+// are kept because a new goroutine must grow its stack through go-redis again.
+func (q *Queue) park() bool {
+	if q.workers > q.Workers {
+		return false
+	}
+	q.idle++
+	q.mu.Unlock()
+	select {
+	case <-q.work:
+		q.mu.Lock()
+	case <-q.Stop:
+		q.mu.Lock()
+		if q.idle > 0 {
+			q.idle--
+			return false
+		}
+		<-q.work // summoned at the last moment
+	}
+	return true
+}

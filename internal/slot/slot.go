@@ -1,0 +1,126 @@
+// Package slot is the hash slots by which Redis Cluster spreads keys over its masters.
+package slot
+
+import (
+	"fmt"
+	"math/bits"
+	"strconv"
+	"strings"
+)
+
+// Count is how many slots a cluster has.
+const Count = 1 << 14
+
+// Of returns the slot of a key.
+func Of(key string) int {
+	if tag, ok := hashTag(key); ok {
+		key = tag
+	}
+	return int(crc16(0, key) % Count)
+}
+
+// KeyIn returns the first key of the form prefix + number that falls in the set.
+// There is none if the set is empty, or if a hash tag ties the prefix to another slot.
+func KeyIn(prefix string, set *Set) (key string, ok bool) {
+	if _, tagged := hashTag(prefix); tagged || set.Len() == 0 {
+		return prefix + "0", set.Has(Of(prefix))
+	}
+	start := crc16(0, prefix)
+	for n := 0; ; n++ {
+		if ending := strconv.Itoa(n); set.Has(int(crc16(start, ending) % Count)) {
+			return prefix + ending, true
+		}
+	}
+}
+
+// hashTag returns the part of a key in braces, which Redis hashes in place of the whole.
+func hashTag(key string) (tag string, ok bool) {
+	_, rest, _ := strings.Cut(key, "{")
+	tag, _, closed := strings.Cut(rest, "}")
+	return tag, closed && tag != ""
+}
+
+// crc16 continues the XMODEM checksum that Redis Cluster hashes keys with.
+func crc16(sum uint16, text string) uint16 {
+	for i := range len(text) {
+		sum ^= uint16(text[i]) << 8
+		for range 8 {
+			sum = sum<<1 ^ 0x1021*(sum>>15)
+		}
+	}
+	return sum
+}
+
+// Set is some of the slots. The zero value is empty.
+type Set [Count / 64]uint64
+
+// Parse reads slots and ranges as Redis writes them, such as "0-5460 6000". It skips anything else.
+func Parse(text string) (s Set) {
+	for word := range strings.FieldsSeq(text) {
+		from, to, isRange := strings.Cut(word, "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.Atoi(from)
+		last, lastErr := strconv.Atoi(to)
+		if firstErr == nil && lastErr == nil {
+			s.Add(first, min(last, Count-1))
+		}
+	}
+	return s
+}
+
+// Add puts the slots from first to last in the set.
+func (s *Set) Add(first, last int) {
+	for first <= last {
+		n := min(64-first%64, last-first+1)
+		s[first/64] |= (1<<n - 1) << (first % 64)
+		first += n
+	}
+}
+
+// Has reports whether a slot is in the set.
+func (s *Set) Has(slot int) bool { return s[slot/64]>>(slot%64)&1 == 1 }
+
+// Len returns how many slots are in the set.
+func (s *Set) Len() (n int) {
+	for _, word := range s {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// With returns the slots that are in either set.
+func (s Set) With(other Set) Set {
+	for i := range s {
+		s[i] |= other[i]
+	}
+	return s
+}
+
+// Without returns the slots that are not in other.
+func (s Set) Without(other Set) Set {
+	for i := range s {
+		s[i] &^= other[i]
+	}
+	return s
+}
+
+// Within returns the slots that are in both sets.
+func (s Set) Within(other Set) Set { return s.Without(s.Without(other)) }
+
+// String is the inverse of Parse.
+func (s Set) String() string {
+	var ranges []string
+	for slot := 0; slot < Count; slot++ {
+		if !s.Has(slot) {
+			continue
+		}
+		first := slot
+		for slot+1 < Count && s.Has(slot+1) {
+			slot++
+		}
+		ranges = append(ranges, fmt.Sprintf("%d-%d", first, slot))
+	}
+	return strings.Join(ranges, " ")
+}

@@ -1,0 +1,130 @@
+package trust
+
+import (
+	"slices"
+	"time"
+
+	"github.com/guard/guard/internal/probe"
+	"github.com/guard/guard/internal/timing"
+)
+
+// signs is the search for signs that a master has had an earlier life, by a Client that did not
+// know it then. Some take a moment to show: its replicas, and the Clients that knew it, must come back.
+type signs struct {
+	reached time.Time // when any Client first reached it
+	over    bool
+
+	askedReplicas bool
+	olderReplica  probe.Maybe // one of its replicas has followed an earlier master, or would not say
+}
+
+func (s *signs) due() time.Time { return s.reached.Add(timing.SignsWait) }
+
+func (m *Master) young() bool { return m.now.Sub(m.history.Server.Started) < timing.Young }
+
+// lookForSigns takes in a full survey.
+func (m *Master) lookForSigns(f *probe.Facts) {
+	if m.signs.over {
+		return
+	}
+	switch m.earlierLife(f) {
+	case probe.Yes:
+		m.addLoss(probe.Loss{At: m.history.Server.Started, By: probe.Restart})
+		m.signs.over = true
+	case probe.No:
+		// A master that has joined a cluster has nothing that did not come with its keys, so there is nothing to wait for.
+		joined := f.Joined == probe.Yes && f.Server.Promoted == probe.No && (f.Assigned == probe.No || f.Cluster.Slots.Len() == 0)
+		m.signs.over = joined || !f.Clock.Sent.Before(m.signs.due()) && !m.awaitsReplica()
+	case probe.Unknown:
+	}
+}
+
+// earlierLife is Unknown while an answer from the replicas is awaited.
+func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
+	s := f.Server
+	switch {
+	case s.Promoted == probe.Yes:
+		return probe.No // its data is its former master's, however young it is
+	case f.Note.RunID != "" && f.Note.RunID != s.RunID && f.Cluster == nil, s.LoadedData:
+		return probe.Yes // it has read an earlier run's data, perhaps not all of it
+	case f.Cluster != nil && f.Joined == probe.No:
+		return probe.Yes
+	case !m.young():
+		return probe.No // the signs below can have other causes, and the more so with age
+	case s.InCluster == probe.Yes && f.Joined == probe.Unknown:
+		return probe.Yes
+	case s.InCluster == probe.Yes || !s.DeniedResyncs:
+		return probe.No
+	}
+	// A replica has come with a history that this master lacks. That is either its earlier
+	// life, or the replica's own, if that started as a master. Only the replica can tell.
+	if !m.signs.askedReplicas {
+		m.signs.askedReplicas = true
+		m.askReplicas(f.List)
+		if len(m.out.AskReplicas) == 0 {
+			m.signs.olderReplica = probe.Yes
+		}
+	}
+	return m.signs.olderReplica
+}
+
+// compareAges takes in the answers of the replicas.
+func (m *Master) compareAges(infos map[string]probe.Info) {
+	if !m.signs.askedReplicas || m.signs.olderReplica != probe.Unknown {
+		return
+	}
+	m.signs.olderReplica = probe.No
+	for _, replica := range m.full.List.Replicas {
+		info, answered := infos[replica.Addr]
+		startedTogether := m.history.Server.Started.Sub(info.Server(m.now).Started) <= timing.StartedApart
+		if !answered || !info.WasToldToFollow() || !startedTogether {
+			m.signs.olderReplica = probe.Yes
+		}
+	}
+	m.polling.needFull, m.polling.hurry = true, true
+}
+
+// awaitsReplica reports that Sentinels watch a young master that has no replica. A Sentinel
+// deployment always has one, so it is either still on its way, or has been promoted.
+func (m *Master) awaitsReplica() bool {
+	f := m.latest
+	if m.signs.over || m.policy.Replicas == 0 || m.history.Server.Promoted == probe.Yes || f == nil {
+		return false
+	}
+	return m.young() && (m.route.Sentinel || f.Sentinels > 0) && !m.replicas.Any() && len(f.List.Replicas) == 0
+}
+
+// bootedAgain reports whether the master has lately restarted as one.
+func (m *Master) bootedAgain() bool {
+	return m.young() && m.history.Server.Promoted != probe.Yes && slices.ContainsFunc(m.history.Losses, func(loss probe.Loss) bool {
+		return loss.By == probe.Restart && m.now.Sub(loss.At) < timing.Young
+	})
+}
+
+// takeClock takes in a reading of the master's clock. A jump forward expires
+// leases early, and after one back the tokens must not follow it.
+func (m *Master) takeClock(c probe.Clock) {
+	h := &m.history
+	if c.Remote.IsZero() || h.Server.RunID == "" {
+		return
+	}
+	if !h.Clock.Remote.IsZero() {
+		if by := c.Remote.Sub(h.Clock.Latest(c.Received)); by > timing.ClockNoise {
+			m.addJump(probe.Loss{At: m.whileUnwatched(), By: by})
+		}
+		h.Highest = max(h.Highest, h.Clock.Earliest(c.Sent).UnixMicro())
+	}
+	h.Clock = c
+}
+
+// addJump adds up the jumps that one lease may have met.
+func (m *Master) addJump(jump probe.Loss) {
+	h := &m.history
+	h.Jumps = slices.DeleteFunc(slices.Clone(h.Jumps), func(old probe.Loss) bool { return jump.At.Sub(old.At) >= timing.DefaultTTL })
+	h.Jumps = append(h.Jumps, jump)
+	total := probe.Loss{At: jump.At}
+	for _, recent := range h.Jumps {
+		total.By += recent.By
+	}
+	m.addLoss(total)
+}

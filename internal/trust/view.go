@@ -1,0 +1,232 @@
+package trust
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/guard/guard/internal/probe"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
+)
+
+// View is all that a call needs to know of a master. It is never changed, so any goroutine may read it.
+type View struct {
+	Term    int // a reply that arrives in a later term than its request left in counts for nothing
+	History History
+	Met     bool  // the server has described itself since it was last idle
+	Err     error // why the latest survey failed
+
+	Memory   probe.Memory
+	MayEvict bool // so keys must have no TTL
+
+	ListedBy     probe.Question // how a write is to learn which replicas have it
+	Needed       int            // how many replicas must have a write
+	Acks         int            // and how many to wait for
+	ReplicaPause *Pause
+
+	Slots *Slots // nil outside a cluster
+
+	Notices     []string // the channels to be subscribed to
+	WantsHellos bool
+	WritableKey string // one that is ours and that the master serves, if any is known
+
+	policy   *Policy
+	surveyed time.Time // zero if the View is good for nothing
+	lasts    time.Duration
+
+	counted, exempt []string
+	onlyReplicas    time.Time
+
+	signsDue      time.Time // zero once the search for signs of a restart is over
+	anyAge        bool      // and it applies however old the process is
+	awaitsReplica bool
+}
+
+func (m *Master) makeView() View {
+	v := View{
+		Term: m.term, History: m.history, Err: m.failure, Slots: m.slots, Notices: m.notices(),
+		policy: &m.policy, lasts: timing.StaleAfter, onlyReplicas: m.onlyReplicas,
+	}
+	if m.latest == nil {
+		return v
+	}
+	if m.trusted && !m.polling.awaitsWrites {
+		v.surveyed = m.latest.Clock.Sent
+	}
+	v.Met, v.Memory = !m.asleep, m.full.Memory
+	if m.latest.Answered(probe.AskMemory) {
+		v.Memory = m.latest.Memory
+	}
+	// A server that does not say may evict, as most hosted ones do.
+	v.MayEvict = v.Memory.EvictsVolatile == probe.Yes || v.Memory.EvictsVolatile == probe.Unknown && !m.policy.AllowEviction
+	if !m.watches() {
+		v.lasts += timing.FullPollEvery
+		return v
+	}
+	m.viewReplicas(&v)
+	if !m.signs.over && !m.history.Server.Replica {
+		v.signsDue, v.awaitsReplica = m.signs.due(), m.awaitsReplica()
+		// A promoted master without a note may have been copied from one that had lost everything.
+		v.anyAge = m.history.Server.Promoted == probe.Yes && m.keeps(probe.AskNote, probe.WriteNote)
+	}
+	return v
+}
+
+// upsets reports whether what tickets were told under an earlier View may no longer hold, or they may now go on.
+func (v *View) upsets(before *View) bool {
+	if before.Term == 0 && before.surveyed.IsZero() || v.History.Server.Replica {
+		return before.Err != nil && v.Err == nil && !v.History.Server.Replica
+	}
+	lostSlots := v.Slots != nil && before.Slots != nil && v.Slots != before.Slots && before.Slots.Slots.Within(v.Slots.Slots) != before.Slots.Slots
+	return v.Term != before.Term || v.MayEvict != before.MayEvict || lostSlots ||
+		before.Err != nil && v.Err == nil ||
+		before.Needed == 0 && v.Needed > 0 ||
+		before.ReplicaPause != nil && v.ReplicaPause == nil
+}
+
+// Fresh reports whether calls may go by the View. The wall clock has a say
+// because the monotonic one stops while a machine is suspended.
+func (v *View) Fresh(now time.Time) bool {
+	return !v.surveyed.IsZero() && now.Sub(v.surveyed) < v.lasts && now.Sub(v.surveyed.Round(0)) < v.lasts
+}
+
+// ErrReplica says that the server is no master.
+var ErrReplica = errors.New("the server is a replica")
+
+// NotMaster returns the error for a call that has reached a replica.
+func (v *View) NotMaster(now time.Time) error {
+	// A Sentinel that has been away names a former master for a moment. For longer, it is the client's own choice.
+	if !v.onlyReplicas.IsZero() && now.Sub(v.onlyReplicas) >= timing.StaleSentinel && v.History.Server.Following {
+		return fmt.Errorf("%w: Sentinel gives this client a replica; locks need one without ReplicaOnly", ErrUnsuitable)
+	}
+	return ErrReplica
+}
+
+// Prefers reports whether a server that a new connection leads to is to be used in place of the View's.
+// Sentinels learn of a failover one by one, so it may also be the master before it, or a replica.
+func (v *View) Prefers(other probe.Server) bool {
+	present := v.History.Server
+	return other.RunID != present.RunID && !other.Replica && !continues(present, other)
+}
+
+// Floor returns what the next token must exceed, or 0 if the master's clock is unknown.
+func (v *View) Floor(now time.Time, highestUsed int64) int64 {
+	if v.History.Clock.Remote.IsZero() {
+		return 0
+	}
+	return max(highestUsed, v.History.Highest, v.History.Clock.Earliest(now).UnixMicro())
+}
+
+// Ceiling returns the highest token that the master can have issued by now
+// without a jump of its clock, or 0 if its clock is unknown.
+func (v *View) Ceiling(now time.Time) int64 {
+	if v.History.Clock.Remote.IsZero() {
+		return 0
+	}
+	return v.History.Clock.Latest(now).Add(timing.ClockNoise).UnixMicro()
+}
+
+// Evicts returns an error if the master may drop a held lock, and the user has not accepted that.
+func (v *View) Evicts() error {
+	if !v.Memory.EvictsAny || v.policy.AllowEviction {
+		return nil
+	}
+	return fmt.Errorf("%w: under maxmemory-policy %s it may evict a held lock or a Value; "+
+		"set noeviction or a volatile policy, or accept the risk with AllowEviction", ErrUnsuitable, v.Memory.Policy)
+}
+
+// Entrant is a would-be holder.
+type Entrant struct {
+	TTL, Notice time.Duration
+	Slot        int // of its lock, on a cluster; negative for any lock
+}
+
+// Admit returns nil if the entrant may become a holder now. A holder whose lease the master
+// has forgotten may not know it yet, so nobody enters until that lease would have run out.
+func (v *View) Admit(now time.Time, e Entrant) *Pause {
+	if v.awaitsReplica {
+		until := v.History.Server.Started.Add(timing.Young)
+		return &Pause{
+			Reason: Restarted, Until: until, Recheck: now.Add(timing.PollEvery), Brief: now.Before(v.signsDue),
+			Text: "the master has just started, and has Sentinels but no replica; waiting for one, in case it has been promoted",
+		}
+	}
+	if v.policy.RestartGrace == 0 {
+		return nil
+	}
+	var pause *Pause
+	for _, loss := range v.History.Losses {
+		pause = v.longer(pause, loss, now, e)
+	}
+	pause = v.longer(pause, v.History.OwnLoss, now, e)
+	if pause != nil {
+		return pause
+	}
+	young := now.Sub(v.History.Server.Started) < v.grace(e, timing.Young)
+	if v.signsDue.IsZero() || !young && !v.anyAge {
+		return nil
+	}
+	return &Pause{
+		Reason: Restarted, Until: v.signsDue, Recheck: wake.Later(v.signsDue, now.Add(timing.TryAgain)), Brief: true,
+		Text: "the master has just started; waiting a second for signs of a restart, which RestartGrace(0) turns off",
+	}
+}
+
+// grace returns how long the leases that a master has forgotten may last.
+func (v *View) grace(e Entrant, othersTTL time.Duration) time.Duration {
+	if v.policy.RestartGrace != Auto {
+		return v.policy.RestartGrace
+	}
+	return max(e.TTL, othersTTL)
+}
+
+// longer returns the pause that a loss costs the entrant, if that ends after the given one.
+func (v *View) longer(pause *Pause, loss probe.Loss, now time.Time, e Entrant) *Pause {
+	if loss.By <= e.Notice { // holders were told before even the early end of their leases
+		return pause
+	}
+	if loss.Slots != nil && (e.Slot < 0 || !loss.Slots.Has(e.Slot)) {
+		return pause
+	}
+	until := loss.At.Add(v.grace(e, loss.TTL))
+	if !now.Before(until) || pause != nil && !until.After(pause.Until) {
+		return pause
+	}
+	pause = &Pause{Reason: Restarted, Text: "the master has restarted", Until: until, Recheck: until, TTL: e.TTL}
+	if loss.By != probe.Restart {
+		pause.Reason, pause.Text = ClockJumped, fmt.Sprintf("the master's clock has jumped forward by %v", loss.By.Round(time.Millisecond))
+	}
+	if loss.Slots != nil {
+		pause.Text = "the lock's slot has moved, and before that " + pause.Text
+	}
+	pause.Text += ", and leases that it forgot may still be running; new holders wait for the longest TTL in use, or for RestartGrace"
+	return pause
+}
+
+// Confirms reports whether a write plainly counts. If not, only a Step can judge it.
+func (v *View) Confirms(w Wait) bool {
+	if v.ReplicaPause != nil {
+		return false
+	}
+	if !w.Waited {
+		return !slices.ContainsFunc(v.counted, func(addr string) bool { return !answers(w.Find(addr), v.policy.AckTimeout) })
+	}
+	catchesUp := func(r probe.Replica) bool {
+		return w.has(r.Addr) && !slices.Contains(v.counted, r.Addr) && !slices.Contains(v.exempt, r.Addr)
+	}
+	return w.Acked >= v.Needed && !slices.ContainsFunc(w.Replicas, catchesUp) &&
+		!slices.ContainsFunc(v.counted, func(addr string) bool { return !w.has(addr) })
+}
+
+// Confirmed returns an offset that every counted replica has. Where none counts, whatever the master has is confirmed.
+func (v *View) Confirmed(list probe.List) int64 { return confirmed(v.counted, list) }
+
+func confirmed(counted []string, list probe.List) int64 {
+	offset := list.Offset
+	for _, addr := range counted {
+		offset = min(offset, list.Find(addr).Offset)
+	}
+	return offset
+}

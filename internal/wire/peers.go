@@ -1,0 +1,85 @@
+package wire
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/monitor"
+	"github.com/guard/guard/internal/probe"
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/slot"
+	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/trust"
+)
+
+// needsVetting reports whether only the cluster's other masters can say that a call may run here; see trust.Slots.
+func (m *master) needsVetting(view *monitor.View, call *script.Call) bool {
+	return !call.Vetted && m.cluster != nil && doubtsSlot(view, call)
+}
+
+func doubtsSlot(view *monitor.View, call *script.Call) bool {
+	if view.Slots == nil {
+		return false
+	}
+	n := slot.Of(call.Args[0])
+	mayEnter := call.Lease.TTL != 0 && !call.Lease.Reenters && !call.Asking
+	return view.Slots.Unverified(n) != nil || mayEnter && view.Slots.Unsettled(n) != nil
+}
+
+// vet asks the other masters once for all the calls that wait for that, and sends those on to be admitted or refused.
+func (m *master) vet(take func() []script.Call) {
+	calls := take()
+	view, err := m.monitor.Refresh(m.ctx)
+	if err != nil {
+		m.fail(calls, conn.Unsent{Err: err})
+		return
+	}
+	for i := range calls {
+		if doubtsSlot(view, &calls[i]) && view.Slots.Slots.Has(slot.Of(calls[i].Args[0])) {
+			peers, err := m.askPeers(view.Slots.Peers)
+			_, _ = m.monitor.Observe(trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: peers, Err: err})
+			break
+		}
+	}
+	for _, call := range calls {
+		call.Vetted = true
+		m.send(call)
+	}
+}
+
+// askPeers returns a new View of each of the nodes.
+func (m *master) askPeers(nodes []probe.Node) ([]*trust.View, error) {
+	ctx, cancel := context.WithTimeout(m.ctx, timing.AskOthers+3*m.monitor.View().History.Clock.RoundTrip())
+	defer cancel()
+	views := make([]*trust.View, len(nodes))
+	var group errgroup.Group
+	for i, node := range nodes {
+		group.Go(func() error {
+			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
+			peer := m.peer(ctx, node).monitor
+			if _, err := peer.Refresh(ctx); err != nil && !redis.IsClusterDownError(err) {
+				return fmt.Errorf("%s: %w", node.Addr, err)
+			}
+			views[i] = &peer.View().View
+			return nil
+		})
+	}
+	return views, group.Wait()
+}
+
+// peer finds a node by the slot map if that is up to date, since the user may reach it at another address than it announces.
+func (m *master) peer(ctx context.Context, node probe.Node) *master {
+	if key, ok := slot.KeyIn("", &node.Slots); ok {
+		if routed, err := m.cluster.masterOf(ctx, key); err == nil {
+			_, _ = routed.monitor.Await(ctx) // without an answer its id is still what it was
+			if routed.monitor.View().History.NodeID == node.ID {
+				return routed
+			}
+		}
+	}
+	return m.cluster.masterAt(node.Addr, m)
+}

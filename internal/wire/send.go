@@ -1,0 +1,183 @@
+package wire
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/monitor"
+	"github.com/guard/guard/internal/script"
+)
+
+// maxDetours bounds how often one call is redirected or sent again.
+const maxDetours = 6
+
+// sendBatch is what a queue's worker does.
+func (m *master) sendBatch(take func() []script.Call) {
+	view, c, err := m.ready()
+	calls := take()
+	m.leaveQueue(calls)
+	if err != nil {
+		m.fail(calls, conn.Unsent{Err: err})
+		return
+	}
+	m.exchange(view, c, calls, false)
+}
+
+// ready returns a fresh View and a connection.
+func (m *master) ready() (view *monitor.View, c *conn.Conn, err error) {
+	if m.ctx.Err() != nil || m.pool.Closed() {
+		return nil, nil, redis.ErrClosed
+	}
+	if m.monitor.View().History.Server.Replica { // it may have been promoted a moment ago
+		_, err = m.monitor.Refresh(m.ctx)
+	}
+	for err == nil {
+		if _, err = m.monitor.Await(m.ctx); err != nil {
+			break
+		}
+		if c, err = m.pool.Get(m.ctx); err != nil {
+			m.monitor.Suspect()
+			break
+		}
+		view = m.monitor.View()
+		if view.Fresh(time.Now()) {
+			return view, c, nil
+		}
+		m.pool.Put(c) // the dial has outlasted the View
+	}
+	return nil, nil, err
+}
+
+// sendInline reports whether the caller has sent its call itself, with the few that were waiting.
+// Handing a call to a worker, and its reply back, takes about as long as Redis does on a fast network.
+// Whatever could take longer than timing.Inline is left to the background.
+func (m *master) sendInline(call *script.Call) bool {
+	now, view := time.Now(), m.monitor.View()
+	if call.Bytes > script.Small || view.Needed > 0 || !view.Fresh(now) || m.queue.Crowded(now) || call.Lease.Opens && m.pool.Closed() {
+		return false
+	}
+	c := m.pool.GetQuick(now)
+	if c == nil {
+		return false
+	}
+	calls := m.queue.Join(call)
+	m.leaveQueue(calls)
+	m.exchange(view, c, calls, true)
+	return true
+}
+
+func (m *master) leaveQueue(calls []script.Call) {
+	for i := range calls {
+		call := &calls[i]
+		if call.Unsent != nil {
+			call.Unsent.Store(false)
+		}
+		if !call.Background {
+			m.monitor.Use(&call.Args[0], call.Lease.TTL)
+		}
+		if call.Lease.Opens && !m.sweeper.locked.Load() {
+			m.sweeper.locked.Store(true)
+		}
+	}
+}
+
+// exchange sends the calls that the View admits, puts the connection back, and sees to each call's reply.
+func (m *master) exchange(view *monitor.View, c *conn.Conn, calls []script.Call, inline bool) {
+	b := &conn.Batch{Calls: m.admit(view, calls), TouchReads: view.Needed > 0, Hurry: inline}
+	need := script.NoAck
+	for i := range b.Calls {
+		need = max(need, b.Calls[i].Ack)
+	}
+	var confirmation monitor.Confirmation
+	confirms := view.Needed > 0 && need != script.NoAck
+	if confirms {
+		confirmation = m.monitor.Confirmation(view, need, view.Acks)
+		b.After = confirmation.Commands
+	}
+
+	err := c.Run(m.ctx, view.Scripts, b)
+	if err != nil {
+		calls := slices.Clone(b.Calls)
+		m.spawn(func() { m.recover(c, calls, err) })
+		return
+	}
+	j := judgement{master: m, view: view, resent: c.MayResend(), replicated: confirms}
+	m.pool.Put(c)
+	if confirms && slices.ContainsFunc(b.Results, func(r conn.Result) bool { return r.Err == nil }) {
+		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies, b.Calls[0].Args[0])
+	}
+	for i := range b.Calls {
+		j.judge(&b.Calls[i], b.Results[i])
+	}
+}
+
+// admit fails the calls that must not run, and returns the rest, ready to be sent.
+// A call that sits out a restart leaves nothing in Redis, where it would shut others out.
+func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
+	now, floor, admitted := time.Now(), "", calls[:0]
+	for i := range calls {
+		call := &calls[i]
+		m.monitor.SawToken(call.UsedToken)
+		if m.needsVetting(view, call) {
+			m.vetting.Add(*call)
+			continue
+		}
+		if refusal := m.refusal(now, view, call); refusal != nil {
+			call.Done(script.Reply{Err: refusal, NotRun: !call.Resent, Resent: call.Resent})
+			continue
+		}
+		if call.Script.FloorArg != 0 {
+			if floor == "" {
+				floor = strconv.FormatInt(view.Floor(now, m.monitor.HighestToken()), 10)
+			}
+			call.Args[call.Script.FloorArg] = floor
+		}
+		admitted = append(admitted, *call)
+	}
+	return admitted
+}
+
+// recover follows a batch that has failed as a whole. Where that says nothing of the master, its calls go again.
+func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
+	again, mostDetours := true, maxDetours
+	for i := range calls {
+		calls[i].Resent = calls[i].Resent || c.MayResend()
+	}
+	switch {
+	case errors.Is(err, conn.ErrOverdue):
+		c.Drain()
+		m.pool.Discard(c)
+	case errors.Is(err, conn.ErrOtherServer):
+		m.pool.Retire(nil)
+		m.pool.Put(c)
+		_, unknown := m.monitor.Refresh(m.ctx)
+		again = unknown == nil
+		if !again {
+			err = conn.UnsentUnless(!conn.IsUnsent(err), unknown)
+		}
+	default:
+		again, mostDetours = c.BrokeWhileIdle(), 1
+		m.pool.Put(c)
+		m.monitor.Suspect()
+	}
+	for _, call := range calls {
+		if again && call.Detours < mostDetours {
+			call.Detours, call.Resent = call.Detours+1, call.Resent || !conn.IsUnsent(err)
+			m.send(call)
+		} else {
+			m.fail([]script.Call{call}, err)
+		}
+	}
+}
+
+func (m *master) fail(calls []script.Call, err error) {
+	notRun, err := conn.IsUnsent(err), m.explain(err)
+	for i := range calls {
+		calls[i].Done(script.Reply{Err: err, NotRun: notRun && !calls[i].Resent, Resent: calls[i].Resent})
+	}
+}
