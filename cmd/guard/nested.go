@@ -64,9 +64,9 @@ func (j *job) withQuorumLock(ctx context.Context, client *guard.Client, enclosin
 // join takes the kind of lock that is held, as withLock does for a nested run on one server.
 func (j *job) join(ctx context.Context, client *guard.Client, kind guard.Kind, held *guard.Entry, fn func(context.Context, hold)) error {
 	readWrite := kind == guard.KindRWLock
-	lock, asked := j.lock(client, readWrite && j.read, readWrite), time.Now()
+	lock := j.lock(client, readWrite && j.read, readWrite)
 	return lock(quorum.Join(ctx, held.Owner, held.Token), func(ctx context.Context, _ struct{}) error {
-		fn(ctx, hold{job: j, client: client, enter: lock, token: held.Token, asked: asked})
+		fn(ctx, hold{job: j, enter: lock, token: held.Token})
 		return nil
 	}, guard.NoWait())
 }

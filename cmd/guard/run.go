@@ -30,8 +30,8 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		if ctx.Err() != nil {
 			return
 		}
-		expiries, stopProving := h.watchExpiry(ctx)
-		defer stopProving()
+		expiries, stopLooking := h.watchExpiry(ctx)
+		defer stopLooking()
 		start, confirm := h.keepForMinHold(ctx)
 		inherited := []string{fmt.Sprint("GUARD_TOKEN=", h.token), ownerVariable + "=" + cmp.Or(h.owner, processID(hostname(), os.Getpid()))}
 		if server.isQuorum() {
@@ -114,10 +114,9 @@ func (j *job) withLock(ctx context.Context, client *guard.Client, owner string, 
 		if j.waitLimited {
 			opts = append(opts, guard.MaxWait(wait))
 		}
-		asked := time.Now()
 		return lock(ctx, func(ctx context.Context, _ struct{}) error {
 			token, _ := guard.Token(ctx, j.name)
-			fn(ctx, hold{job: j, client: client, enter: lock, owner: owner, token: token, asked: asked})
+			fn(ctx, hold{job: j, enter: lock, owner: owner, token: token})
 			return nil
 		}, opts...)
 	}
