@@ -1,0 +1,222 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+// clusterFailovers have the replica take over from its master.
+var clusterFailovers = map[string]func(master, replica *redistest.Server){
+	"by plan": func(_, replica *redistest.Server) { replica.Do("cluster", "failover") },
+	"killed":  func(master, _ *redistest.Server) { master.Kill() },
+}
+
+// untilAllName waits until promoted serves, and every node that is up takes it for a master.
+func (e *env) untilAllName(cluster *redistest.Cluster, promoted *redistest.Server) {
+	e.Helper()
+	e.untilMaster(promoted)
+	for _, node := range cluster.Nodes {
+		e.until(node.Addr+" knows of the promotion", func() bool {
+			nodes, err := node.Admin.ClusterNodes(e.ctx).Result()
+			_, line, _ := strings.Cut(nodes, promoted.Addr+"@")
+			line, _, _ = strings.Cut(line, "\n")
+			return err != nil || strings.Contains(line, "master")
+		})
+	}
+	e.until("the promoted replica serves", func() bool {
+		return strings.Contains(promoted.Admin.ClusterInfo(e.ctx).Val(), "cluster_state:ok")
+	})
+}
+
+// failOverMidMigration calls midway when the lock's keys have moved, and their
+// slot belongs to a promoted replica that knows nothing of that. On Redis 7.0 the
+// target then misses the slot's new owner, and answers CLUSTERDOWN until the migration is finished.
+func (e *env) failOverMidMigration(cluster *redistest.Cluster, failOver func(master, replica *redistest.Server), midway func()) {
+	source := cluster.MasterOf(key)
+	replica := cluster.ReplicaOf(source)
+	cluster.Migrate(key, otherMaster(cluster), func() {
+		e.until("the replica has let the keys go", func() bool { return len(replica.Admin.Keys(e.ctx, key+"*").Val()) == 0 })
+		failOver(source, replica)
+		e.untilAllName(cluster, replica)
+		midway()
+	})
+}
+
+func TestLockSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
+	t.Parallel()
+	for title, failOver := range clusterFailovers {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster := redistest.StartCluster(e, true)
+			holder, rival := e.lock(e.inCluster(cluster, nil, neverRenewed)), e.inCluster(cluster, nil)
+			e.requireBusy(rival)
+
+			e.failOverMidMigration(cluster, failOver, func() {
+				e.requireKeptOut(e.inCluster(cluster, nil))
+				e.requireKeptOut(rival)
+			})
+			require.NoError(e, holder.Context().Err(), "no data was lost, so no hold should be")
+			require.NoError(e, holder.Unlock())
+			require.NoError(e, rival.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+		})
+	}
+}
+
+func TestValueSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
+	t.Parallel()
+	for title, failOver := range clusterFailovers {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster := redistest.StartCluster(e, true)
+			old, stored := e.inCluster(cluster, nil), 0
+			add := func(p *process, patience time.Duration) error {
+				err := p.counter().WithLock(e.ctx, func(n *int) error {
+					require.Equal(e, stored, *n, "confirmed stores were lost")
+					return increment(n)
+				}, guard.MaxWait(patience))
+				if err == nil {
+					stored++
+				}
+				return err
+			}
+			for range 5 {
+				require.NoError(e, add(old, redistest.Patience))
+			}
+
+			e.failOverMidMigration(cluster, failOver, func() {
+				for _, p := range []*process{e.inCluster(cluster, nil), old} {
+					if err := add(p, 2*time.Second); err != nil { // the slot may be paused
+						require.ErrorIs(e, err, guard.ErrUnavailable)
+					}
+				}
+			})
+			require.NoError(e, add(old, redistest.Patience))
+		})
+	}
+}
+
+// The master got its replica while the Client was away, and has lost it since.
+func TestClientThatReturnsToACutOffMasterIsAsCarefulAsANewOne(t *testing.T) {
+	t.Parallel()
+	for title, leave := range absences {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			network := redistest.NewNetwork(e)
+			cluster := network.StartCluster(0, 2*time.Second)
+			master, way := cluster.MasterOf(key), &redistest.Dialer{From: network.NewHost()}
+			returning := e.inCluster(cluster, way)
+			require.NoError(e, returning.guard().WithLock(e.ctx, nothing))
+			leave(e, master, way)
+
+			replica := cluster.AddReplica(master)
+			master.Do("config", "set", "cluster-node-timeout", 600_000) // it goes on serving, as it does for 15 s by default
+			network.Partition(master.Host(), way.From)
+			e.untilMaster(replica)
+			e.until("the master has not heard from its replica lately", func() bool {
+				return !master.Says(",lag=0\r") && !master.Says(",lag=1\r")
+			})
+			majority := &redistest.Dialer{}
+			majority.Refuse(func(addr string) bool { return addr == master.Addr })
+			holder := e.lock(e.inCluster(cluster, majority))
+
+			way.Heal()
+			// The Value is in the lock's slot.
+			err := guard.NewValue[int](returning.Client, name+"}.count").WithLock(e.ctx, increment, guard.MaxWait(3*time.Second))
+			require.Error(e, err, "a store was confirmed on a master that has been replaced")
+			e.requireKeptOut(returning)
+
+			network.Heal()
+			require.NoError(e, holder.Unlock())
+			require.NoError(e, returning.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+		})
+	}
+}
+
+// absences keep a Client from seeing what happens next, until its way is healed and it makes a call.
+var absences = map[string]func(e *env, master *redistest.Server, way *redistest.Dialer){
+	"idle":    func(e *env, master *redistest.Server, _ *redistest.Dialer) { e.untilIdle(master) },
+	"cut off": func(_ *env, _ *redistest.Server, way *redistest.Dialer) { way.CutOff() },
+}
+
+// clusterErasures each end with the lock's slot on a master that has restarted, away from where the holder took it.
+var clusterErasures = map[string]func(e *env, cluster *redistest.Cluster, holder *redistest.Dialer){
+	"at a new address": func(e *env, cluster *redistest.Cluster, holder *redistest.Dialer) {
+		master := cluster.MasterOf(key)
+		master.Do("config", "set", "cluster-announce-port", redistest.NewProxy(e, master.Addr).Port())
+		master.Do("config", "rewrite")
+		master.Kill()
+		holder.Refuse(func(addr string) bool { return addr == master.Addr })
+		master.Restart()
+	},
+	"after the slot has moved to it": func(_ *env, cluster *redistest.Cluster, _ *redistest.Dialer) {
+		target := otherMaster(cluster)
+		cluster.Migrate(key, target, func() {})
+		target.Do("cluster", "saveconfig")
+		target.Restart()
+	},
+}
+
+func TestClusterMasterThatIsYoungerThanTheOthersAdmitsNobody(t *testing.T) {
+	t.Parallel()
+	for title, erase := range clusterErasures {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster, way := e.oldCluster(), &redistest.Dialer{}
+			holder := e.lock(e.inCluster(cluster, way, outlastsFault))
+			way.CutOff() // so that it can give no notice
+			erase(e, cluster, &redistest.Dialer{})
+			e.requireEntersOnceOver(holder, e.inCluster(cluster, nil, outlastsFault))
+		})
+	}
+}
+
+func TestHolderIsToldOfARestartWhereverItsSlotIsNow(t *testing.T) {
+	t.Parallel()
+	for title, erase := range clusterErasures {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster, way := redistest.StartCluster(e, false), &redistest.Dialer{}
+			holder := e.lock(e.inCluster(cluster, way, neverRenewed))
+			erase(e, cluster, way)
+			select {
+			case <-holder.Context().Done():
+			case <-time.After(20 * time.Second):
+				e.Fatal("the holder was not told before its next renewal")
+			}
+			require.ErrorIs(e, holder.Unlock(), guard.ErrLost)
+			require.NoError(e, e.inCluster(cluster, nil, guard.RestartGrace(ttl)).guard().WithLock(e.ctx, nothing, soon))
+		})
+	}
+}
+
+func TestPauseAfterARestartGoesWithASlotThatMovesAway(t *testing.T) {
+	t.Parallel()
+	for title, isNew := range map[string]bool{"for a Client that saw it": false, "for a new Client": true} {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster, way := e.oldCluster(), &redistest.Dialer{}
+			lease := guard.TTL(15 * time.Second) // a restarted node refuses writes for 2 s
+			rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
+			rival := e.owning(rdb, lease)
+			require.NoError(e, rival.guard().WithLock(e.ctx, nothing))
+			holder := e.lock(e.inCluster(cluster, way, lease))
+
+			way.CutOff()
+			cluster.MasterOf(key).Restart()
+			e.requireUnavailable(rival, "has restarted")
+			cluster.Migrate(key, otherMaster(cluster), func() {})
+			rdb.ReloadState(e.ctx) // as a MOVED reply to the application would
+			if isNew {
+				rival = e.inCluster(cluster, nil, lease)
+			}
+			e.requireEntersOnceOver(holder, rival)
+		})
+	}
+}
