@@ -5,6 +5,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -68,6 +71,10 @@ func main() {
 func startServers(s *session, plan redistest.Plan) []*redistest.Server {
 	d := redistest.Deploy(s, plan)
 	d.AwaitAge(3 * time.Second)
+	for _, master := range d.Masters { // the first Client waits for signs of a restart
+		client := guard.NewClient(master.Admin)
+		check(errors.Join(client.Health(context.Background()), client.Close()))
+	}
 	return d.Masters
 }
 

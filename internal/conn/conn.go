@@ -49,6 +49,9 @@ type Conn struct {
 	socket *socket // nil for a wrapper
 	ready  atomic.Bool
 
+	requests []request // kept from batch to batch, for their memory
+	cmds     []*redis.Cmd
+
 	answered time.Time // when its last request ended well
 	failure  error     // of its last request, which is the end of it
 

@@ -13,9 +13,9 @@ const (
 	merged = -1 // the index of a request that stands for all the calls that have an Express script
 )
 
-// requests returns a batch's calls, with those that have an Express script merged into one.
+// appendRequests adds a batch's calls, with those that have an Express script merged into one.
 // Redis spends about as long starting a script as running a short path.
-func (s *Scripts) requests(b *Batch) []request {
+func (s *Scripts) appendRequests(requests []request, b *Batch) []request {
 	var express *script.Script
 	n, size := 0, 0
 	for i := range b.Calls {
@@ -26,7 +26,6 @@ func (s *Scripts) requests(b *Batch) []request {
 	// A proxy over shards would route all the keys by the first.
 	merges := n >= leastToMerge && s.Standalone && !s.sharded.Load()
 
-	requests := make([]request, 0, len(b.Calls))
 	var all *script.Call
 	if merges {
 		all = &script.Call{Script: express, Args: make([]string, n, size)}

@@ -95,7 +95,9 @@ func (r *request) lacksScript() bool {
 // After an error, none of the batch's replies counts.
 func (c *Conn) Run(ctx context.Context, s *Scripts, b *Batch) error {
 	b.Results = make([]Result, len(b.Calls))
-	pending := s.requests(b)
+	c.requests = s.appendRequests(c.requests[:0], b)
+	defer clear(c.requests)
+	pending := c.requests
 	ran := false
 	for withText := false; len(pending) > 0; withText = true {
 		confirmed, err := c.trip(ctx, s, b, pending, withText)
@@ -122,7 +124,11 @@ func (c *Conn) Run(ctx context.Context, s *Scripts, b *Batch) error {
 
 // trip sends one pipeline, and reports whether that has shown the server to be the right one.
 func (c *Conn) trip(ctx context.Context, s *Scripts, b *Batch, requests []request, withText bool) (confirmed bool, err error) {
-	cmds := make([]*redis.Cmd, 0, len(requests)+len(b.After)+1)
+	cmds := c.cmds[:0]
+	defer func() {
+		clear(cmds)
+		c.cmds = cmds
+	}()
 	add := func(asking bool, head []any, tail []string) *redis.Cmd {
 		if asking {
 			cmds = append(cmds, redis.NewCmd(ctx, "asking"))

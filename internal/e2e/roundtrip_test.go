@@ -112,12 +112,15 @@ func TestRoundTripsOnACluster(t *testing.T) {
 func TestRoundTripsOfANewClientsFirstHold(t *testing.T) {
 	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
 		const trip = 10 * time.Millisecond
-		e.warm() // which leaves the server its scripts
-		p, began := e.process(), time.Now()
-		p.net.Delay(trip / 2)
-		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-		// The handshake, the survey, the acquire and the release. Each of the last two may need a new connection.
-		assert.LessOrEqual(e, int(time.Since(began)/trip), 6)
+		firstHold := func() int {
+			p, began := e.process(), time.Now()
+			p.net.Delay(trip / 2)
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+			return int(time.Since(began) / trip)
+		}
+		// The handshake, the survey, the server's note, and two each for the acquire and the release, whose scripts are missing.
+		assert.Equal(e, 7, firstHold())
+		assert.Equal(e, 4, firstHold())
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/timing"
 )
 
 // Ticket is the client's view of one ticket.
@@ -38,6 +39,7 @@ type Ticket struct {
 	ceiling int64         // as of answered
 	early   script.Answer // a message that overtook the acquire's reply
 
+	checkAt    time.Time // if not zero, when to renew ahead of the schedule
 	lastAsked  time.Time
 	unanswered time.Time // since when requests have met silence; zero if not
 	acquiring  int       // acquires in flight
@@ -123,7 +125,7 @@ func (s *step) ask() {
 	case s.state != Asking && s.Unsent != Renew:
 		s.out.Send = Request{Verb: Renew, Sent: s.now}
 	}
-	s.lastAsked = s.now.Time
+	s.lastAsked, s.checkAt = s.now.Time, time.Time{}
 	if s.unanswered.IsZero() {
 		s.unanswered = s.now.Time
 	}
@@ -181,7 +183,11 @@ func (s *step) onAccepted(reply *Reply) {
 	}
 	if early := s.early; early.Status != "" {
 		s.early = script.Answer{}
-		s.onMessage(early)
+		if early.Status == script.Check && s.state == Granted {
+			s.checkAt = s.now.Add(timing.Settle) // most holds are over by then, and their release need not wait behind it
+		} else {
+			s.onMessage(early)
+		}
 	}
 }
 

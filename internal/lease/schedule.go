@@ -42,7 +42,7 @@ func (t *Ticket) nextRenewal() time.Time {
 	if !t.unanswered.IsZero() && t.lastAsked.Sub(t.unanswered) > timing.RenewAfter(ttl)/2 {
 		pause /= 3 // a pool may be full of dead connections, and each try uses up one
 	}
-	return wake.Later(due, t.lastAsked.Add(pause))
+	return wake.Sooner(t.checkAt, wake.Later(due, t.lastAsked.Add(pause)))
 }
 
 // wakeAt returns when the state next needs something done.

@@ -2,6 +2,7 @@ package trust
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,7 @@ type referee struct {
 	recordedSentinels        int
 	hellos                   map[string]hellos
 	vetoed                   time.Time
+	namesDiffer              bool // they call by address a replica that the master calls by name
 }
 
 // hellos is the last two hellos of one Sentinel.
@@ -90,6 +92,10 @@ func (r *Replicas) Hear(now time.Time, hello string) {
 	if namesReplica || failedOver {
 		r.referee.vetoed = now
 	}
+	r.referee.namesDiffer = isIP(words[5]) && slices.ContainsFunc(r.members, func(m *member) bool {
+		colon := strings.LastIndexByte(m.Addr, ':')
+		return colon >= 0 && !isIP(m.Addr[:colon])
+	})
 	if earlier.text == hello {
 		heard.before = earlier.last
 	}
@@ -97,6 +103,11 @@ func (r *Replicas) Hear(now time.Time, hello string) {
 		r.referee.hellos = map[string]hellos{}
 	}
 	r.referee.hellos[words[2]] = heard
+}
+
+func isIP(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
 }
 
 // vouch reports whether enough Sentinels have lately, and twice since the given
@@ -136,7 +147,8 @@ func (r *Replicas) earliest() time.Time {
 	case Unheard:
 		at = since.Add(timing.LastReplica)
 	}
-	if r.count(is(probe.Counts)) == 0 {
+	// Where names differ, a hello that names a promoted replica would pass for one that names the master.
+	if r.count(is(probe.Counts)) == 0 || r.referee.namesDiffer {
 		at = wake.Later(at, since.Add(timing.LastReplica))
 	}
 	return at

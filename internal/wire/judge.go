@@ -97,16 +97,20 @@ func (j *judgement) judge(call *script.Call, result conn.Result) {
 		j.grant(now, view, j.view.Term, call, reply, token)
 		return
 	}
-	// A token is the time of its grant, unless a floor has raised it. The clock will tell.
-	m, term, waiting := j.master, j.view.Term, *call
+	j.grantAfterSurvey(j.view.Term, *call, reply, token)
+}
+
+// grantAfterSurvey is for a token that is ahead of the master's clock. A token is the time of its
+// grant, unless a floor has raised it. So that clock may have jumped, and expired the holder before.
+func (m *master) grantAfterSurvey(term int, call script.Call, reply script.Reply, token int64) {
 	m.spawn(func() {
 		view, err := m.monitor.Refresh(m.ctx)
 		if err != nil {
 			reply.Barred = m.explain(err)
-			waiting.Done(reply)
+			call.Done(reply)
 			return
 		}
-		m.grant(time.Now(), view, term, &waiting, reply, token)
+		m.grant(time.Now(), view, term, &call, reply, token)
 	})
 }
 
