@@ -235,8 +235,9 @@ func AckTimeout(d time.Duration) ClientOption {
 
 // RestartGrace sets how long after a master's restart no new holder gets in,
 // since the old server may have granted leases that the new one forgot; 0 turns
-// that off. The default is each call's own TTL. Set it to the longest TTL under
-// which a name is held, if callers of one name disagree.
+// that off. The default is each call's own TTL, or the longest that a Client
+// is known to have been holding. Set it to the longest TTL under which a name is
+// held, if callers of one name disagree.
 func RestartGrace(d time.Duration) ClientOption {
 	return clientOption(func(c *clientSettings) error {
 		c.policy.RestartGrace = d
