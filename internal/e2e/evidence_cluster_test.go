@@ -220,3 +220,45 @@ func TestPauseAfterARestartGoesWithASlotThatMovesAway(t *testing.T) {
 		})
 	}
 }
+
+// The source no longer has the key, so it sends callers on to the target, which never had it.
+func TestSourceThatRestartsInTheMiddleOfAMigrationSendsNobodyOn(t *testing.T) {
+	e := lengthy(t)
+	cluster, way := e.oldCluster(), &redistest.Dialer{}
+	lease := guard.TTL(15 * time.Second)
+	holder := e.lock(e.inCluster(cluster, way, lease))
+	source, target := cluster.MasterOf(key), otherMaster(cluster)
+	slot := source.Do("cluster", "keyslot", key).Val()
+	target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
+	source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
+	source.Do("cluster", "saveconfig")
+
+	way.CutOff()
+	source.Restart()
+	e.requireEntersOnceOver(holder, e.inCluster(cluster, nil, lease))
+}
+
+func TestNewNodeInThePlaceOfALostMasterHasRestarted(t *testing.T) {
+	e := lengthy(t)
+	cluster, way := e.oldCluster(), &redistest.Dialer{}
+	witness := e.inCluster(cluster, way, neverRenewed)
+	require.NoError(e, witness.guard().WithLock(e.ctx, nothing))
+
+	lost := cluster.MasterOf(key)
+	var slots []any
+	for _, served := range lost.Admin.ClusterSlots(e.ctx).Val() {
+		for slot := served.Start; slot <= served.End && served.Nodes[0].Addr == lost.Addr; slot++ {
+			slots = append(slots, slot)
+		}
+	}
+	way.CutOff()
+	lost.Restart()
+	lost.Do("cluster", "reset", "hard") // which gives it a new id
+	lost.Do("cluster", "set-config-epoch", 100)
+	lost.Do(append([]any{"cluster", "addslots"}, slots...)...)
+	for _, node := range cluster.Nodes {
+		lost.Do("cluster", "meet", node.Host(), node.Port())
+	}
+	way.Heal()
+	e.requireUnavailable(witness, "has restarted")
+}

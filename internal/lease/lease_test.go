@@ -153,3 +153,31 @@ func TestAMasterThatCannotBeBelieved(t *testing.T) {
 		},
 	})
 }
+
+func unsent(verb lease.Verb) step { return func(d *driver) { d.Unsent = verb } }
+
+func TestRequestThatHasNotLeftIsNotRepeated(t *testing.T) {
+	play(t, map[string][]step{
+		"an acquire":       {asking, unsent(lease.Acquire), at(1), check(""), unsent(lease.None), at(2), check("acquire")},
+		"a renewal":        {holding, tick(10, "renew"), unsent(lease.Renew), tick(11.5, ""), doubt(""), unsent(lease.None), tick(13, "renew")},
+		"a release":        {holding, release("remove"), unsent(lease.Remove), tick(.2, ""), unsent(lease.None), tick(.6, "remove")},
+		"but another verb": {holding, tick(10, "renew"), unsent(lease.Renew), release("remove")},
+	})
+}
+
+func TestDoubtDuringAnAcquireIsSettledSoonAfterTheGrant(t *testing.T) {
+	play(t, map[string][]step{
+		"a holder asks in a moment": {asking, doubt(""), reply(1, granted, "changed"), tick(.05, "renew"), reply(2, granted, ""), wakes(10.05)},
+		"a waiter asks at once":     {asking, doubt(""), reply(1, queued, "renew changed")},
+	})
+}
+
+func TestExpiryIsATTLFromTheLastConfirmedSend(t *testing.T) {
+	expires := func(s float64) step { return func(d *driver) { require.Equal(d, moment(s), d.Expiry(d.now)) } }
+	play(t, map[string][]step{
+		"of a grant":         {asking, at(9), reply(1, granted, "changed"), expires(30)},
+		"of a renewal":       {holding, tick(10, "renew"), at(15), expires(30), reply(2, granted, ""), expires(40)},
+		"after a suspension": {holding, wall(20), expires(10)},
+		"of a waiter":        {waiting, expires(never)},
+	})
+}
