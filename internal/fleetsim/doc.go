@@ -5,6 +5,5 @@
 //	go test ./internal/fleetsim -v -run TestSeeds -timeout 0 -seeds 20000
 //	go test ./internal/fleetsim -v -run TestSeeds -replay 17
 //
-// The faults are in the table in faults.go, the excuses in excuses.go, and the
-// failures that are known and tolerated in known_test.go.
+// The faults are in the table in faults.go, and the excuses in excuses.go.
 package fleetsim

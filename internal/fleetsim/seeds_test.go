@@ -20,7 +20,6 @@ var (
 	onlyFaults     = flag.String("faults", "", "the only faults, with commas between: "+strings.Join(FaultNames(), ", "))
 	replay         = flag.Uint64("replay", 0, "run this one seed, and print its history")
 	wire           = flag.Bool("wire", false, "with -replay, also print each command and the Clients' logs")
-	strict         = flag.Bool("strict", false, "fail on known failures too")
 	each           = flag.Bool("each", false, "print a line for each failure")
 	profile        = flag.String("profile", "", "write a worker's CPU profile to this file")
 )

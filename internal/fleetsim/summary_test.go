@@ -34,12 +34,8 @@ func (s *summary) add(r Result) {
 			s.excused[f.Excuse]++
 			continue
 		}
-		verdict := "known"
-		if *strict || !isKnown(r.Deployment, f.Check) {
-			verdict = "FAILED"
-			s.failures++
-		}
-		heading := fmt.Sprintf("%s on %s: %s", verdict, r.Deployment, f.Check)
+		s.failures++
+		heading := fmt.Sprintf("FAILED on %s: %s", r.Deployment, f.Check)
 		if s.groups[heading] == nil {
 			s.groups[heading] = map[string][]uint64{}
 		}
