@@ -136,9 +136,11 @@ func (s *sim) addReplica(sh *simredis.Shard) {
 	})
 }
 
-// addDistantReplica adds one that Sentinel never promotes, so that nobody need wait for it.
+// addDistantReplica adds one that Sentinel never promotes, so its acknowledgement must not stand in for another's.
+// Holds do wait for it here: a Sentinel client with a dialer of its own gives guard no way to ask it for its priority.
 func (s *sim) addDistantReplica(sh *simredis.Shard) {
 	s.lasting(10*time.Second, 15*time.Second)
+	s.mayPause(nil, time.Hour)
 	replica := sh.AddReplica()
 	replica.Priority, replica.Delay = 0, 200*time.Millisecond
 }

@@ -96,7 +96,7 @@ func readWait(c Confirmation, replies []*redis.Cmd) (wait trust.Wait, err error)
 		}
 		wait.List = role.List
 	case probe.AskAcks:
-		wait.List = probe.Counted(wait.Acked)
+		wait.List = probe.Counted(wait.Acked, wait.Acked < wait.Asked)
 	default:
 	}
 	return wait, nil

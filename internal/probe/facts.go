@@ -129,6 +129,6 @@ func (f *Facts) takeList(values map[Question]any) {
 	moreAcks, _ := values[AskMoreAcks].(int64)
 	waitWorks := values[AskAcks] != nil || values[AskMoreAcks] != nil
 	if acked := int(max(acks, moreAcks)); waitWorks && f.roleListsNone && (acked > 0 || f.ListedBy == 0) {
-		f.List, f.ListedBy = Counted(acked), AskAcks
+		f.List, f.ListedBy = Counted(acked, false), AskAcks
 	}
 }

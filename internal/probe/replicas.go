@@ -12,6 +12,9 @@ import (
 type List struct {
 	Offset   int64 // the master's own
 	Replicas []Replica
+
+	NoOffsets bool // it does not tell how far each replica is
+	AtLeast   bool // it has only those that were quick to answer a WAIT, and there may be more
 }
 
 // Replica is one line of a List.
@@ -67,7 +70,8 @@ func (l List) index(addr string) int {
 }
 
 // Counted returns the List of a master that shows its replicas only in the reply to WAIT.
-func Counted(acked int) (list List) {
+func Counted(acked int, waitedForAll bool) List {
+	list := List{NoOffsets: true, AtLeast: !waitedForAll}
 	for range acked {
 		list.Add(Replica{Addr: Hidden, Online: true})
 	}
@@ -85,7 +89,9 @@ func (i Info) Replicas() List {
 		if line == "" {
 			return list
 		}
-		list.Add(parseReplica(line, list.Offset))
+		replica := parseReplica(line, list.Offset)
+		list.Add(replica)
+		list.NoOffsets = list.NoOffsets || replica.Addr == Hidden || !strings.Contains(line, "offset=")
 	}
 }
 
@@ -139,6 +145,7 @@ func ParseRole(reply any) (role Role) {
 		return Role{Sharded: true}
 	}
 	role.Offset, _ = parts[1].(int64)
+	role.NoOffsets = len(parts) == 2
 	for _, replica := range replicas {
 		if words := texts(replica); len(words) == 3 {
 			role.Add(Replica{Addr: words[0] + ":" + words[1], Online: len(parts) == 3 || online(words[2]), Offset: number(words[2])})

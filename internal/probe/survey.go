@@ -28,8 +28,8 @@ const (
 	AskRecord
 	AskNote
 	AskNotices
-	AskAcks     // whether the replicas that are known by number are still there
-	AskMoreAcks // whether there are others, which takes timing.CountReplicas
+	AskAcks     // whether the replicas that are known only by number are still there
+	AskMoreAcks // how many there are, which takes timing.CountReplicas
 	endOfQuestions
 )
 
@@ -53,9 +53,8 @@ type Survey struct {
 	Cluster            bool // a guess, until the server has said
 	NoteKey, RecordKey string
 
-	Acks       int // for AskAcks
-	AckTimeout time.Duration
-	Writes     Writes
+	Acks   int // for AskAcks
+	Writes Writes
 }
 
 // Writes is what WriteRecord and WriteNote write.
@@ -92,7 +91,7 @@ func (s Survey) suit(f *Facts) Survey {
 	}
 	hidden := f.ListedBy != AskReplication
 	s.askIf(hidden, AskRole)
-	s.askIf(hidden && s.Replicas && f.Ask.Has(AskRole) && f.roleListsNone, AskAcks|AskMoreAcks)
+	s.askIf(hidden && s.Replicas && f.Ask.Has(AskRole) && f.roleListsNone, AskMoreAcks)
 	s.askIf(s.Cluster, AskNodes|AskClusterInfo|AskCommandStats)
 	s.askIf(!s.Cluster && s.Replicas, AskSentinels)
 	if f.Server.RunID == "" {
@@ -167,7 +166,7 @@ func (s Survey) command(q Question) []string {
 	case AskNotices:
 		return []string{"pubsub", "channels", Literal(noticePrefix(s.Prefix)) + "*"}
 	case AskAcks:
-		return Wait(s.Acks, s.AckTimeout)
+		return Wait(s.Acks, timing.CountReplicas)
 	default:
 		return fixedCommands[q]
 	}

@@ -32,7 +32,7 @@ func (m *Master) forgetStaleReplicas(f *probe.Facts) {
 // takeReplicas takes in what a survey says of a master's replicas and its referee.
 func (m *Master) takeReplicas(f *probe.Facts, meeting bool, expected int) {
 	r, h := m.replicas, &m.history
-	if len(f.List.Replicas) < r.listed {
+	if len(f.List.Replicas) < r.listed && !f.List.AtLeast {
 		m.polling.replicaLeft = m.now
 	}
 	r.listed = len(f.List.Replicas)
@@ -46,7 +46,7 @@ func (m *Master) takeReplicas(f *probe.Facts, meeting bool, expected int) {
 			r.Expect(m.now, expected, f.List)
 		}
 		m.takeReferee(f)
-		m.out.TestReplicas = r.ProbeAcks()
+		m.out.TestReplicas = r.ProbeAcks(f.List)
 	}
 	h.Confirmed = max(h.Confirmed, confirmed(r.addrs((*member).counts), f.List))
 	h.Replicas, h.Sentinels = r.count((*member).counts), r.referee.mostSentinels

@@ -33,7 +33,7 @@ func (p *polling) ended(now time.Time) { p.last, p.hurry, p.awaitsWrites = now, 
 // FirstSurvey returns the questions for a server that may be any.
 func (m *Master) FirstSurvey() probe.Survey {
 	return probe.Survey{
-		Prefix: m.policy.Prefix, Cluster: m.route.Cluster, AckTimeout: m.policy.AckTimeout,
+		Prefix: m.policy.Prefix, Cluster: m.route.Cluster,
 		Replicas: m.policy.Replicas != 0, Restarts: m.policy.RestartGrace != 0,
 	}.First()
 }

@@ -48,6 +48,8 @@ func NewReplicas(config Config) *Replicas { return &Replicas{config: config} }
 
 func (m *member) counts() bool { return m.Standing == probe.Counts || m.Standing == probe.Missing }
 
+func awaited(m *member) bool { return strings.HasPrefix(m.Addr, unnamed) && m.counts() }
+
 func is(standing probe.Standing) func(*member) bool {
 	return func(m *member) bool { return m.Standing == standing }
 }
@@ -96,7 +98,7 @@ func (r *Replicas) miss(m *member, now, since time.Time) {
 // admit has a replica count. A new one is taken for one of those that were known only to exist.
 func (r *Replicas) admit(m *member, now time.Time) {
 	if m.Standing == probe.Seen {
-		if i := slices.IndexFunc(r.members, func(o *member) bool { return strings.HasPrefix(o.Addr, unnamed) && o.counts() }); i >= 0 {
+		if i := slices.IndexFunc(r.members, awaited); i >= 0 {
 			r.members[i].set(probe.Dropped, now)
 		}
 	}
@@ -123,13 +125,16 @@ func (r *Replicas) See(now time.Time, list probe.List, meeting bool) {
 		if m.Standing == "" || m.Standing == probe.Exempt && now.Sub(m.Since) > timing.ExemptFor {
 			m.set(probe.Seen, now)
 		}
-		if meeting && m.Standing == probe.Seen && !loading(list, replica) && replica.Lag <= timing.ReplicaReport {
+		inStep := !loading(list, replica) && replica.Lag <= timing.ReplicaReport
+		// A replica that is far behind reports as often as any other. The record tells which one another Client saw come.
+		catchingUp := !m.unrecorded && replica.Offset < list.Offset && !slices.ContainsFunc(r.members, awaited)
+		if meeting && m.Standing == probe.Seen && inStep && !catchingUp {
 			r.admit(m, now)
 		}
 	}
 	for _, m := range r.members {
 		replica := list.Find(m.Addr)
-		m.answering = answers(replica, r.config.AckTimeout)
+		m.answering = answers(replica, r.config.AckTimeout) || list.AtLeast && m.Standing == probe.Counts
 		if m.Standing == probe.Counts && !m.answering {
 			r.miss(m, now, silentSince(replica, now))
 		}

@@ -19,12 +19,13 @@ type Wait struct {
 	probe.List
 }
 
-// has reports whether a replica has the write. WAIT says only how many
-// do, but they are those with the highest offsets.
+// has reports whether a replica has the write. WAIT says only how many do, but they are those with
+// the highest offsets. Where there are none, only the number matters, and the oldest replicas stand for it.
 func (w Wait) has(addr string) bool {
-	replica, ahead := w.Find(addr), 0
+	replica, ahead, older := w.Find(addr), 0, true
 	for _, other := range w.Replicas {
-		if other.Online && other.Offset > replica.Offset {
+		older = older && other.Addr != addr
+		if other.Online && (w.NoOffsets && older || !w.NoOffsets && other.Offset > replica.Offset) {
 			ahead++
 		}
 	}
@@ -39,8 +40,11 @@ func (r *Replicas) Acks() int {
 
 // ProbeAcks returns the number to give WAIT after a write whose only purpose is
 // to let replicas show that they keep up; 0 if there is none to try.
-func (r *Replicas) ProbeAcks() int {
-	trying := r.count(func(m *member) bool { return m.answering && m.Standing != probe.Counts && m.Standing != probe.Exempt })
+func (r *Replicas) ProbeAcks(list probe.List) int {
+	trying := r.count(func(m *member) bool {
+		unproven := m.Standing != probe.Counts || !list.Find(m.Addr).Online
+		return m.answering && unproven && m.Standing != probe.Exempt
+	})
 	if trying == 0 && !r.starved {
 		return 0
 	}
