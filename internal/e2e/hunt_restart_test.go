@@ -1,0 +1,65 @@
+package e2e
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
+)
+
+// Kubernetes operators boot every server as a replica, and then promote one. Only Redis 6 hides that it has received nothing.
+func TestSnapshotShowsARestartOnAServerThatBootsAsAReplica(t *testing.T) {
+	e := lengthy(t)
+	e.use(redistest.Start(e))
+	way := &redistest.Dialer{}
+	p := e.dialling(way, outlastsFault)
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	e.server.Do("save")
+	holder := e.lock(p)
+
+	way.CutOff()
+	e.server.RestartAsReplicaOfNothing()
+	e.server.Do("replicaof", "no", "one")
+	e.requireEntersAfter(holder, e.process(outlastsFault))
+}
+
+// The master restarts from a snapshot, its replica copies that, and is promoted before any Client is back.
+// The note in the snapshot makes the successor look like a rightful one.
+func TestSuccessorThatLacksAConfirmedTicketAdmitsNobody(t *testing.T) {
+	e := lengthy(t)
+	master := e.use(redistest.Start(e)).server
+	replica := redistest.StartReplica(e, master)
+	lease := guard.TTL(20 * time.Second)
+	way, witnessWay := &redistest.Dialer{}, &redistest.Dialer{}
+	var leadsTo atomic.Pointer[redistest.Server] // as a DNS name does
+	leadsTo.Store(master)
+	witness := e.owning(redis.NewClient(&redis.Options{Addr: master.Addr, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return witnessWay.Dial(ctx, network, leadsTo.Load().Addr)
+	}}), lease)
+	require.NoError(e, witness.guard().WithLock(e.ctx, nothing))
+	e.until("the snapshot is saved", func() bool { return e.admin.Save(e.ctx).Err() == nil })
+	own, err := guard.NewMutex(witness.Client, "other").Lock(e.ctx)
+	require.NoError(e, err)
+	holder := e.lock(e.dialling(way, lease))
+
+	way.CutOff()
+	witnessWay.CutOff()
+	master.Restart()
+	e.until("the replica has copied the snapshot", func() bool {
+		return replica.Admin.Exists(e.ctx, key).Val() == 0 && replica.Says("master_link_status:up")
+	})
+	replica.Do("replicaof", "no", "one")
+	master.Kill()
+	leadsTo.Store(replica)
+	witnessWay.Heal()
+	e.wait(own.Context().Done())
+	require.ErrorIs(e, own.Unlock(), guard.ErrLost)
+	e.requireEntersAfter(holder, witness)
+}
