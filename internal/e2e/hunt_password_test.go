@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -41,7 +42,7 @@ func TestPasswordGoesOnlyToTheAddressThatTheUserGave(t *testing.T) {
 	e.until("the replica is listed", func() bool { return e.server.Says("port=" + port) })
 
 	p := e.owning(redis.NewClient(&redis.Options{Addr: e.server.Addr, Username: "app", Password: appPassword}))
-	assert.NoError(e, p.guard().WithLock(e.ctx, nothing, soon), "a new deployment was taken for a restart")
+	require.NoError(e, p.guard(guard.TTL(ttl)).WithLock(e.ctx, nothing, soon))
 	assert.Zero(e, overheard.count(appPassword), "the password went to a stranger")
 }
 
@@ -76,6 +77,7 @@ func TestSentinelClientDoesNotTakeItsProxyForTheMaster(t *testing.T) {
 	p := e.owning(redis.NewFailoverClient(&redis.FailoverOptions{
 		MasterName: redistest.MasterName, SentinelAddrs: []string{sentinel.Addr}, Username: "app", Password: appPassword, Dialer: dial,
 	}))
-	assert.NoError(e, p.guard().WithLock(e.ctx, nothing, soon))
+	err := p.guard().WithLock(e.ctx, nothing, soon)
 	assert.Zero(e, overheard.count(appPassword), "the password went to the proxy as a request of its own")
+	require.NoError(e, err)
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -62,4 +63,34 @@ func TestSuccessorThatLacksAConfirmedTicketAdmitsNobody(t *testing.T) {
 	e.wait(own.Context().Done())
 	require.ErrorIs(e, own.Unlock(), guard.ErrLost)
 	e.requireEntersAfter(holder, witness)
+}
+
+// A master that gives up its last slot becomes a replica of the one that takes it, and only masters are asked for their losses.
+func TestPauseAfterARestartGoesWithAMastersLastSlot(t *testing.T) {
+	t.Parallel()
+	for title, isNew := range map[string]bool{"for a Client that saw it": false, "for a new Client": true} {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			cluster, way := e.oldCluster(), &redistest.Dialer{}
+			lease := guard.TTL(20 * time.Second)
+			home, small := cluster.MasterOf(key), cluster.AddNode()
+			cluster.AwaitHealthy()
+			cluster.Migrate(key, small, func() {})
+			small.Do("cluster", "saveconfig")
+			rival := e.inCluster(cluster, nil, lease)
+			require.NoError(e, rival.guard().WithLock(e.ctx, nothing))
+			holder := e.lock(e.inCluster(cluster, way, lease))
+
+			way.CutOff()
+			small.Restart()
+			e.requireUnavailable(rival, "has restarted")
+			cluster.Migrate(key, home, func() {})
+			small.Do("cluster", "replicate", home.Do("cluster", "myid").Val()) // as Redis does by default
+			e.until("it has become a replica", func() bool { return strings.Contains(home.Admin.ClusterNodes(e.ctx).Val(), "slave") })
+			if isNew {
+				rival = e.inCluster(cluster, nil, lease)
+			}
+			e.requireEntersAfter(holder, rival)
+		})
+	}
 }
