@@ -198,11 +198,13 @@ func DoOn(ctx context.Context, client *redis.Client, command []string) *redis.Cm
 	return cmd
 }
 
-// Drain waits until an overdue request can no longer run. Were its connection just closed,
-// it might run at any later time, even after its ticket's release, and leave the lock held for a TTL.
-func (c *Conn) Drain() {
-	if !c.socket.replying {
-		c.socket.allow(time.Now(), c.options.ReadTimeout, c.options.ReadTimeout)
-		_, _ = c.socket.Conn.Read(make([]byte, 1)) // a reply, the end of the connection and the timeout all end the wait
+// Drain waits until an overdue request can no longer run, and reports whether the server has answered it. Were its
+// connection just closed, it might run at any later time, even after its ticket's release, and leave the lock held for a TTL.
+func (c *Conn) Drain() (answered bool) {
+	if c.socket.replying {
+		return true
 	}
+	c.socket.allow(time.Now(), c.options.ReadTimeout, c.options.ReadTimeout)
+	n, _ := c.socket.Conn.Read(make([]byte, 1)) // the end of the connection and the timeout end the wait too
+	return n > 0
 }

@@ -2,8 +2,6 @@ package conn
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
 	"net"
 	"os"
 	"sync/atomic"
@@ -34,10 +32,6 @@ type dialer struct {
 	// The last connection through Sentinel, if it was an ordinary TCP or TLS one.
 	ordinary atomic.Pointer[endpoints]
 }
-
-type endpoints struct{ local, remote *net.TCPAddr }
-
-var errNoRoute = errors.New("the client's own dialer reaches only the master")
 
 // ThroughSentinel reports whether each new connection asks Sentinel for the master.
 func (d *dialer) ThroughSentinel() bool {
@@ -92,6 +86,7 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 		patient = context.WithoutCancel(ctx) // go-redis gives up on a silent Sentinel only by its own timeouts
 	}
 	go attempt(func() (net.Conn, error) { return d.dialOnce(patient) }, false)
+	var connects atomic.Bool
 	again := time.NewTicker(timing.Redial)
 	defer again.Stop()
 	for {
@@ -105,13 +100,31 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 			return nil, &net.OpError{Op: "dial", Net: d.options.Network, Err: os.ErrDeadlineExceeded}
 		case <-again.C:
 		}
-		if last := d.ordinary.Load(); last != nil && anyMaster {
-			go attempt(func() (net.Conn, error) { return d.dialBeside(limited, last.remote.String()) }, true)
+		switch last := d.ordinary.Load(); {
+		case last != nil && anyMaster:
+			go attempt(func() (net.Conn, error) { return d.dialDirectly(limited, last, last.remote.String()) }, true)
 			anyMaster = false
-		} else if d.Urgent() {
+		case !d.Urgent() || connects.Load():
+		case d.options.TLSConfig != nil && !d.ThroughSentinel():
+			go attempt(func() (net.Conn, error) { return d.dialIfItConnects(limited, &connects) }, true)
+		default:
 			go attempt(func() (net.Conn, error) { return d.dialOnce(limited) }, false)
 		}
 	}
+}
+
+// dialIfItConnects dials only the first time that a bare connect succeeds. A dial with TLS
+// includes its handshake, so it also hangs on a server that is merely stalled, and more would not help.
+func (d *dialer) dialIfItConnects(ctx context.Context, connects *atomic.Bool) (net.Conn, error) {
+	bare, err := new(net.Dialer).DialContext(ctx, d.options.Network, d.options.Addr)
+	if err != nil {
+		return nil, err
+	}
+	_ = bare.Close() // nothing was sent
+	if connects.Swap(true) {
+		return nil, errNoRoute
+	}
+	return d.dialOnce(ctx)
 }
 
 func (d *dialer) dialOnce(ctx context.Context) (net.Conn, error) {
@@ -129,51 +142,6 @@ func (d *dialer) dialOnce(ctx context.Context) (net.Conn, error) {
 		d.ordinary.Store(ordinaryEndpoints(conn, d.options.TLSConfig != nil))
 	}
 	return conn, err
-}
-
-// ordinaryEndpoints returns nil for a connection that the options alone could not have made.
-func ordinaryEndpoints(conn net.Conn, encrypts bool) *endpoints {
-	if encrypted, isTLS := conn.(*tls.Conn); isTLS != encrypts {
-		return nil
-	} else if isTLS {
-		conn = encrypted.NetConn()
-	}
-	if _, isTCP := conn.(*net.TCPConn); !isTCP {
-		return nil
-	}
-	return &endpoints{conn.LocalAddr().(*net.TCPAddr), conn.RemoteAddr().(*net.TCPAddr)}
-}
-
-// dialBeside dials another address than the client's own. A Sentinel client's dialer
-// takes none, so this goes the way that its last connection went.
-func (d *dialer) dialBeside(ctx context.Context, addr string) (net.Conn, error) {
-	if !d.ThroughSentinel() {
-		return d.options.Dialer(ctx, "tcp", addr)
-	}
-	last := d.ordinary.Load()
-	if last == nil {
-		return nil, errNoRoute
-	}
-	plain := &net.Dialer{LocalAddr: &net.TCPAddr{IP: last.local.IP}}
-	if d.options.TLSConfig == nil {
-		return plain.DialContext(ctx, "tcp", addr)
-	}
-	return (&tls.Dialer{NetDialer: plain, Config: d.options.TLSConfig}).DialContext(ctx, "tcp", addr)
-}
-
-// Visit runs one command on another server of the deployment, on a connection of its own.
-func (d *dialer) Visit(ctx context.Context, addr string, command ...string) (*redis.Cmd, error) {
-	raw, err := d.dialBeside(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	c := d.newConn(raw)
-	defer c.close()
-	replies, err := c.Do(ctx, command)
-	if err != nil {
-		return nil, err
-	}
-	return replies[0], nil
 }
 
 // Subscriber calls listen with a client to subscribe on, whose connection closes when ctx ends.

@@ -172,10 +172,10 @@ func (p *Pool) Put(c *Conn) {
 		p.streak = 0
 	}
 	switch {
-	case c.failure != nil && !c.retired:
+	case c.failure != nil && c.reused && !c.retired:
 		c.close()
 		p.closeIdle(c.taken) // whatever ended this one may well have ended them
-	case c.retired || c.socket.closed.Load():
+	case c.failure != nil || c.retired || c.socket.closed.Load():
 		c.close()
 	default:
 		p.offer(c)

@@ -94,6 +94,14 @@ func (q *Queue) Join(call *script.Call) (batch []script.Call) {
 	return append(batch, *call)
 }
 
+// TakeAll empties the queue.
+func (q *Queue) TakeAll() (calls []script.Call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	calls, q.calls = q.calls, nil
+	return calls
+}
+
 // summon sees to it that a worker will come for the calls.
 func (q *Queue) summon(mayHave int) {
 	switch {

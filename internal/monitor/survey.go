@@ -89,7 +89,7 @@ func (l *loop) survey(now time.Time) (due time.Time) {
 
 func (l *loop) surveyDue(now time.Time) time.Time {
 	view := l.View()
-	astray := view.Err != nil && !redis.IsAuthError(view.Err) || view.History.Server.Replica
+	astray := view.Err != nil && !redis.IsAuthError(view.Err) || view.History.Server.Replica && view.History.Server.InCluster != probe.Yes
 	switch {
 	case len(l.underWay) > 0:
 		patience := l.Pool.Pace(now).Patience
@@ -173,7 +173,7 @@ func (l *loop) onSurvey(s *survey, o outcome) {
 	if o.err != nil {
 		l.step(trust.Failed{Err: o.err})
 		l.Owner.Search()
-		if conn.FromRedis(o.err) {
+		if conn.FromRedis(o.err) && !conn.IsUnsent(o.err) {
 			l.Pool.Retire(nil) // such as LOADING, from a server that Sentinel or DNS may have given up on
 		}
 	} else {
@@ -194,8 +194,10 @@ func (l *loop) takeIn(o outcome) {
 			l.Pool.Retire(o.conn)
 		}
 	}
-	if full && server.Replica {
+	if full && server.Replica && server.InCluster != probe.Yes { // the next connection may lead to the master
 		l.Pool.Retire(nil)
+	}
+	if full && server.Replica && l.LastKey() != "" {
 		l.Owner.Search()
 	}
 	l.Pool.Put(o.conn)

@@ -17,12 +17,13 @@ type Cluster struct {
 	ReplicaIDs   []string
 	LiveReplicas int // those that the cluster has not declared failed
 
-	Peers    []Node      // the other masters that may have keys, and have not failed
-	Pongs    []time.Time // when each master that has slots last answered this node
-	Unserved slot.Set
+	Peers     []Node      // the other masters that may have keys, and have not failed
+	Followers []Node      // the replicas of any master that are in touch
+	Pongs     []time.Time // when each master that has slots last answered this node
+	Unserved  slot.Set
 }
 
-// Node is one master of a cluster.
+// Node is one node of a cluster.
 type Node struct {
 	ID, Addr string
 	Epoch    int64 // of its claim to its slots: the higher of two claims wins
@@ -57,6 +58,9 @@ func parseNodes(text string, clock Clock) *Cluster {
 		if words[3] == c.ID && !failed(words) {
 			c.LiveReplicas++
 		}
+		if !failed(words) && !silent(words, clock) {
+			c.Followers = append(c.Followers, Node{ID: words[0], Addr: address(words)})
+		}
 	}
 	return c
 }
@@ -67,19 +71,27 @@ func flagged(words []string, flag string) bool {
 
 func failed(words []string) bool { return flagged(words, "fail") || flagged(words, "noaddr") }
 
-func (c *Cluster) addMaster(words []string, clock Clock) {
+// silent reports whether a node's link is down, or a ping to it is overdue.
+func silent(words []string, clock Clock) bool {
+	ping := number(words[4])
+	return words[7] != "connected" || ping != 0 && clock.Sent.Sub(clock.local(ping)) > timing.Overdue
+}
+
+func address(words []string) string {
 	addr, _, _ := strings.Cut(words[1], "@")
-	node := Node{ID: words[0], Addr: addr, Epoch: number(words[6]), Slots: slot.Parse(strings.Join(words[8:], " "))}
+	return addr
+}
+
+func (c *Cluster) addMaster(words []string, clock Clock) {
+	node := Node{ID: words[0], Addr: address(words), Epoch: number(words[6]), Slots: slot.Parse(strings.Join(words[8:], " "))}
 	hasSlots := node.Slots.Len() > 0
 	pong := clock.local(number(words[5]))
-	pinged := number(words[4]) != 0
-	silent := words[7] != "connected" || pinged && clock.Sent.Sub(clock.local(number(words[4]))) > timing.Overdue
 	switch {
 	case flagged(words, "myself"):
 		c.Node, pong = node, clock.Sent
 		c.Migrating, c.Importing = openSlots(words[8:], "->-"), openSlots(words[8:], "-<-")
 	case failed(words):
-	case hasSlots || !silent: // a silent master without slots is one that has just been replaced
+	case hasSlots || !silent(words, clock): // a silent master without slots is one that has just been replaced
 		c.Peers = append(c.Peers, node)
 	}
 	if hasSlots {

@@ -65,9 +65,13 @@ func (i Info) Server(received time.Time) Server {
 	case i.Text("run_id") == "" && s.ReplID != "": // Dragonfly draws one at each start
 		s.RunID, s.IDSection, s.IDField = s.ReplID, "replication", "master_replid"
 	}
-	if i.Text("master_replid2") != "" {
-		// From Redis 7 on, a master that has loaded a snapshot has a former id too, but it has received nothing.
-		s.Promoted = known(s.FormerID != "" && i.Text("total_net_repl_input_bytes") != "0")
+	// A former id proves little. A master that has loaded a snapshot may have one, and a promoted one forgets it in time.
+	switch received := i.Text("total_net_repl_input_bytes"); {
+	case i.Text("master_replid2") == "":
+	case received != "":
+		s.Promoted = known(received != "0")
+	default: // before Redis 7
+		s.Promoted = known(s.FormerID != "" && s.FormerOffset > 1)
 	}
 	s.LoadedData = i.number("rdb_last_load_keys_loaded") > 0 || s.FormerOffset > 1
 	if enabled := i.Text("cluster_enabled"); enabled != "" {

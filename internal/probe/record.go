@@ -38,6 +38,9 @@ const (
 	Exempt  Standing = "exempt"  // it need not, since Sentinel would never promote it
 )
 
+// exemptField, with an address, marks a replica that is stored as Dropped as being Exempt.
+const exemptField = "~exempt:"
+
 // recordID ties a record to a master, also to one that hides its replication id.
 func (s Server) recordID() string { return cmp.Or(s.ReplID, s.RunID) }
 
@@ -55,7 +58,12 @@ func (r Record) command(key string, master Server, clock Clock) []string {
 	}
 	command := []string{"eval", recordScript, "1", key, master.recordID(), master.RunID, neverPromoted, decimal(r.Sentinels)}
 	for _, entry := range r.Entries {
-		command = append(command, entry.Addr, string(entry.Standing), decimal(clock.millis(entry.Since)))
+		since := decimal(clock.millis(entry.Since))
+		if entry.Standing == Exempt { // a released Client would never count it again
+			command = append(command, exemptField+entry.Addr, string(Exempt), since)
+			entry.Standing = Dropped
+		}
+		command = append(command, entry.Addr, string(entry.Standing), since)
 	}
 	return command
 }
@@ -71,6 +79,9 @@ func parseRecord(fields []string, clock Clock) (record Record) {
 			record.Sentinels = int(number(value))
 		case !strings.HasPrefix(name, "~"):
 			standing, since, _ := strings.Cut(value, " ")
+			if i := slices.Index(fields, exemptField+name); standing == string(Dropped) && i >= 0 && fields[i+1] == string(Exempt)+" "+since {
+				standing = string(Exempt)
+			}
 			record.Entries = append(record.Entries, Entry{Addr: name, Standing: Standing(standing), Since: clock.local(number(since))})
 		}
 	}

@@ -83,16 +83,16 @@ func (f *Facts) FollowUp() (next Survey, needed bool) {
 // suit chooses the questions of a full survey, by what is known so far.
 func (s Survey) suit(f *Facts) Survey {
 	s.Ask, s.Writes = AskInfo|AskTime, Writes{}
-	if f.Server.Replica {
-		return s
-	}
 	if f.Server.InCluster != Unknown {
 		s.Cluster = f.Server.InCluster == Yes
+	}
+	s.askIf(s.Cluster, AskNodes|AskClusterInfo|AskCommandStats)
+	if f.Server.Replica {
+		return s
 	}
 	hidden := f.ListedBy != AskReplication
 	s.askIf(hidden, AskRole)
 	s.askIf(hidden && s.Replicas && f.Ask.Has(AskRole) && f.roleListsNone, AskMoreAcks)
-	s.askIf(s.Cluster, AskNodes|AskClusterInfo|AskCommandStats)
 	s.askIf(!s.Cluster && s.Replicas, AskSentinels)
 	if f.Server.RunID == "" {
 		return s // nothing could be tied to this server

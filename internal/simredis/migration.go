@@ -95,7 +95,9 @@ func (m *Migration) Finish() bool {
 	for _, n := range c.nodes {
 		delete(n.importing, m.slot)
 		delete(n.migrating, m.slot)
-		n.stats.called("setslot")
+		if n.IsMaster() {
+			n.stats.called("setslot")
+		}
 	}
 	target.owners[m.span()], c.homes[m.span()] = target, m.to
 	c.moves = slices.DeleteFunc(c.moves, func(other *Migration) bool { return other == m })

@@ -71,12 +71,16 @@ func (m *Master) takeRecord(f *probe.Facts, meeting bool) (expected int) {
 
 	// A successor has the record from its former master, and was itself one of the replicas in it.
 	// A master that has loaded it may have been replaced by one of them while it was down.
-	booted := server.Promoted == probe.No || server.Promoted == probe.Unknown && m.young()
+	// With age, a promoted master may come to look like one that has booted, so then it takes more.
+	hasSentinels := m.route.Sentinel || f.Sentinels > 0
+	booted := server.Promoted != probe.Yes && m.young() || server.Promoted == probe.No && (server.FormerID != "" || hasSentinels)
 	if !meeting || !booted || f.Record.RunID == "" {
 		return 0
 	}
 	// Only numbers carry over, since it may be at a former replica's address.
-	m.replicas.referee.mostSentinels = max(m.replicas.referee.mostSentinels, f.Record.Sentinels)
+	if hasSentinels { // or else it may be a backup on a server of its own, which would wait for them for ever
+		m.replicas.referee.mostSentinels = max(m.replicas.referee.mostSentinels, f.Record.Sentinels)
+	}
 	for _, entry := range f.Record.Entries {
 		if (&member{Entry: entry}).counts() {
 			expected++

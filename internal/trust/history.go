@@ -86,7 +86,7 @@ func (m *Master) meet(in Surveyed) (expectedReplicas int) {
 		m.onlyReplicas = m.now
 	}
 	m.term++
-	m.history, m.slots, m.signs = History{Server: f.Server}, nil, signs{reached: m.now, over: f.Server.RunID == ""}
+	m.history, m.slots, m.signs = History{Server: f.Server}, nil, signs{reached: m.now, over: f.Server.RunID == "" || f.Server.Replica}
 	m.polling.refused = nil
 	defer func() { m.replicas = m.newReplicas() }()
 	if f.Server.Replica || f.Server.RunID == "" {
@@ -151,6 +151,8 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 	startedSince := server.Started.After(earlier.Heard)
 	sameData := sameOrigin(earlier, in.Facts)
 	booted := !sameProcess && (server.Promoted == probe.No || server.Promoted == probe.Unknown && startedSince)
+	// Offsets go on rising through any number of failovers.
+	tooShort := server.FormerID != "" && server.FormerOffset <= earlier.Confirmed
 	loss := probe.Loss{At: wake.Later(server.Started, m.whileUnwatched()), By: probe.Restart, TTL: in.LongestHold}
 	switch {
 	case booted:
@@ -159,16 +161,17 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 		h.Server.Started = wake.Later(server.Started, earlier.Heard)
 		loss.At, h.Sentinels, expectedReplicas = h.Server.Started, earlier.Sentinels, earlier.Replicas
 		m.addLoss(loss)
-	case continues(server, earlier.Server) && server.FormerOffset > earlier.Confirmed:
+	case continues(server, earlier.Server) && !tooShort:
 		h.Origin = earlier.Origin
-	case continues(server, earlier.Server) && m.policy.Replicas == 0:
+	case tooShort && m.policy.Replicas == 0:
 		h.OwnLoss = loss
-	case continues(server, earlier.Server), sameData == probe.No:
+	case tooShort, sameData == probe.No:
 		m.addLoss(loss)
 	case sameData == probe.Unknown && !sameProcess && server.Promoted == probe.Yes && m.now.Sub(earlier.Heard) < timing.Young:
 		m.addLoss(loss) // there was no time for a second failover, so it has followed some other master
 	default:
-		return 0 // this Client has missed a step, and knows no more than a new one
+		m.signs.missedStep = m.now // so this Client knows no more than a new one, unless its own tickets show it
+		return 0
 	}
 	m.signs.over = true
 	return expectedReplicas

@@ -95,6 +95,8 @@ func (m *Master) Step(now time.Time, in Observation) (View, Actions) {
 		m.trusted, m.asleep, m.failure, m.polling = false, true, nil, polling{}
 	case Acknowledged:
 		m.onAcknowledged(in)
+	case TicketGone:
+		m.onTicketGone(in.TTL)
 	case Hello:
 		m.replicas.Hear(now, string(in))
 	case HellosRefused:
@@ -173,7 +175,9 @@ func (m *Master) onSurveyed(in Surveyed) {
 	if meeting {
 		expected = m.meet(in)
 	}
-	if !f.Server.Replica {
+	if f.Server.Replica {
+		m.lookForDrained(f)
+	} else {
 		m.takeFacts(f, meeting, expected)
 	}
 	if full {

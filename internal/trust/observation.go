@@ -36,6 +36,9 @@ type (
 		Wait Wait
 	}
 
+	// TicketGone says that the master does not have a ticket that was confirmed to its holder.
+	TicketGone struct{ TTL time.Duration }
+
 	// Hello is what a Sentinel has published on the master.
 	Hello string
 
@@ -65,6 +68,7 @@ func (Failed) observation()        {}
 func (Suspect) observation()       {}
 func (Slept) observation()         {}
 func (Acknowledged) observation()  {}
+func (TicketGone) observation()    {}
 func (Hello) observation()         {}
 func (HellosRefused) observation() {}
 func (ReplicasAsked) observation() {}

@@ -67,7 +67,7 @@ func (m *Master) Survey(now time.Time) (s probe.Survey) {
 
 func (m *Master) needsFullSurvey() bool {
 	signsDue := !m.signs.over && !m.now.Before(m.signs.due())
-	return m.polling.needFull || signsDue || m.history.Server.Replica || m.writesDue().Has(probe.WriteNote) ||
+	return m.polling.needFull || signsDue || m.writesDue().Has(probe.WriteNote) ||
 		m.now.Sub(m.full.Clock.Sent) >= timing.FullPollEvery
 }
 

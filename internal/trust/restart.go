@@ -14,6 +14,8 @@ type signs struct {
 	reached time.Time // when any Client first reached it
 	over    bool
 
+	missedStep time.Time // when the Client met it, if it knew a master before but cannot tell what came between
+
 	askedReplicas bool
 	olderReplica  probe.Maybe // one of its replicas has followed an earlier master, or would not say
 }
@@ -82,6 +84,21 @@ func (m *Master) compareAges(infos map[string]probe.Info) {
 		}
 	}
 	m.polling.needFull, m.polling.hurry = true, true
+}
+
+// onTicketGone takes in a confirmed ticket that the master does not have. At most times that is somebody's Break.
+func (m *Master) onTicketGone(ttl time.Duration) {
+	if m.now.Sub(m.signs.missedStep) < timing.StaleAfter {
+		m.addLoss(probe.Loss{At: m.signs.missedStep, By: probe.Restart, TTL: ttl})
+	}
+}
+
+// lookForDrained takes in a full survey of a cluster's replica. A master that has given away its last slot becomes one.
+// If it had restarted before that, its loss must still go with those slots.
+func (m *Master) lookForDrained(f *probe.Facts) {
+	if f.Imported == probe.Yes && f.Joined == probe.No { // only masters are sent SETSLOT
+		m.hearOf(probe.Loss{At: m.history.Server.Started, By: probe.Restart})
+	}
 }
 
 // awaitsReplica reports that Sentinels watch a young master that has no replica. A Sentinel

@@ -66,7 +66,7 @@ func (m *Master) makeView() View {
 		return v
 	}
 	m.viewReplicas(&v)
-	if !m.signs.over && !m.history.Server.Replica {
+	if !m.signs.over {
 		v.signsDue, v.awaitsReplica = m.signs.due(), m.awaitsReplica()
 		// A promoted master without a note may have been copied from one that had lost everything.
 		v.anyAge = m.history.Server.Promoted == probe.Yes && m.keeps(probe.AskNote, probe.WriteNote)
@@ -76,8 +76,11 @@ func (m *Master) makeView() View {
 
 // upsets reports whether what tickets were told under an earlier View may no longer hold, or they may now go on.
 func (v *View) upsets(before *View) bool {
-	if before.Term == 0 && before.surveyed.IsZero() || v.History.Server.Replica {
-		return before.Err != nil && v.Err == nil && !v.History.Server.Replica
+	if v.History.Server.Replica {
+		return false
+	}
+	if !before.Met && before.Term == 0 { // no ticket has been told anything yet
+		return before.Err != nil && v.Err == nil
 	}
 	lostSlots := v.Slots != nil && before.Slots != nil && v.Slots != before.Slots && before.Slots.Slots.Within(v.Slots.Slots) != before.Slots.Slots
 	return v.Term != before.Term || v.MayEvict != before.MayEvict || lostSlots ||

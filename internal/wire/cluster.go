@@ -3,7 +3,6 @@ package wire
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"regexp"
 	"slices"
@@ -25,9 +24,8 @@ import (
 // because that client would send WAIT to a random master.
 type cluster struct {
 	*Sender
-	rdb       *redis.ClusterClient
-	unrouted  *conn.Queue // finding a key's master may block
-	searching atomic.Bool
+	rdb      *redis.ClusterClient
+	unrouted *conn.Queue // finding a key's master may block
 
 	mu    sync.Mutex
 	nodes map[string]*node // by address
@@ -53,8 +51,8 @@ func (c *cluster) route(calls []script.Call) {
 	open := map[*master]bool{}
 	for i, call := range calls {
 		m, err := c.masterOf(c.ctx, call.Args[0])
-		if err == nil && !open[m] && m.pool.Closed() { // only a closed cluster client keeps handing out a closed node
-			m, err = c.masterAfterReload(call.Args[0])
+		if err == nil && !open[m] {
+			m, err = c.openMasterOf(c.ctx, call.Args[0])
 		}
 		if err != nil {
 			for _, call := range calls[i:] {
@@ -99,13 +97,18 @@ func (c *cluster) masterOf(ctx context.Context, key string) (*master, error) {
 	return n.master, nil
 }
 
-func (c *cluster) masterAfterReload(key string) (*master, error) {
-	_, _ = c.countMasters(c.ctx) // its error comes again below
-	m, err := c.masterOf(c.ctx, key)
-	if err == nil && m.pool.Closed() {
-		return nil, redis.ErrClosed
+// openMasterOf is masterOf, and fails if the user has closed the cluster client. Only then does that keep handing out a closed node.
+func (c *cluster) openMasterOf(ctx context.Context, key string) (*master, error) {
+	for reloaded := false; ; reloaded = true {
+		m, err := c.masterOf(ctx, key)
+		if err != nil || !m.pool.Closed() {
+			return m, err
+		}
+		if reloaded {
+			return nil, redis.ErrClosed
+		}
+		_, _ = c.countMasters(ctx) // its error comes again
 	}
-	return m, err
 }
 
 // masterAt returns the master at an address that another has named.
@@ -148,11 +151,6 @@ func (c *cluster) add(client *redis.Client) *node {
 	})
 	c.nodes[client.Options().Addr] = n
 	return n
-}
-
-// anyMaster is for subscriptions, since what a script publishes reaches every node.
-func (c *cluster) anyMaster(ctx context.Context) (*master, error) {
-	return c.masterOf(ctx, c.spareKey(rand.IntN(slot.Count)))
 }
 
 // histories returns what is known of the masters at other addresses.
@@ -208,16 +206,33 @@ func (c *cluster) redirect(from *master, call script.Call, err error) bool {
 func (c *cluster) search(m *master) {
 	c.reload()
 	key := m.monitor.LastKey()
-	if key == "" || c.Closed() || c.searching.Swap(true) {
+	if key == "" || c.Closed() || m.searching.Swap(true) {
 		return
 	}
 	c.spawn(func() {
-		defer c.searching.Store(false)
-		if now, err := c.masterOf(c.ctx, key); err == nil && now != m {
-			m.monitor.ForgetKey()
-			c.Events.Recheck()
+		defer m.searching.Store(false)
+		// The map is read in the background.
+		for giveUp := time.Now().Add(timing.SilentRedial); time.Now().Before(giveUp); {
+			if now, err := c.masterOf(c.ctx, key); err == nil && now != m {
+				c.leave(m)
+				return
+			}
+			select {
+			case <-time.After(timing.Reroute):
+			case <-c.ctx.Done():
+				return
+			}
 		}
 	})
+}
+
+// leave routes anew the calls that wait for a master that may have been replaced, and has every ticket ask again.
+func (c *cluster) leave(m *master) {
+	m.monitor.ForgetKey()
+	for _, call := range slices.Concat(m.queue.TakeAll(), m.large.TakeAll(), m.vetting.TakeAll()) {
+		c.unrouted.Add(call)
+	}
+	c.Events.Recheck()
 }
 
 func (c *cluster) reload() {

@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -41,6 +42,7 @@ type master struct {
 
 	unconfirmed unconfirmed
 	sweeper     sweeper
+	searching   atomic.Bool // for where its keys have gone, on a cluster
 }
 
 func newMaster(s *Sender, rdb redis.UniversalClient, closed func() bool) *master {

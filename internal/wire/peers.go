@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -40,7 +41,7 @@ func (m *master) vet(take func() []script.Call) {
 	}
 	for i := range calls {
 		if doubtsSlot(view, &calls[i]) && view.Slots.Slots.Has(slot.Of(calls[i].Args[0])) {
-			peers, err := m.askPeers(view.Slots.Peers)
+			peers, err := m.askPeers(view.Slots.Cluster)
 			_, _ = m.monitor.Observe(trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: peers, Err: err})
 			break
 		}
@@ -51,21 +52,23 @@ func (m *master) vet(take func() []script.Call) {
 	}
 }
 
-// askPeers returns a new View of each of the nodes.
-func (m *master) askPeers(nodes []probe.Node) ([]*trust.View, error) {
+// askPeers returns a new View of each other master, and of those replicas that answer.
+func (m *master) askPeers(cluster *probe.Cluster) ([]*trust.View, error) {
 	ctx, cancel := context.WithTimeout(m.ctx, timing.AskOthers+3*m.monitor.View().History.Clock.RoundTrip())
 	defer cancel()
+	nodes := slices.Concat(cluster.Peers, cluster.Followers)
 	views := make([]*trust.View, len(nodes))
 	var group errgroup.Group
 	for i, node := range nodes {
 		group.Go(func() error {
-			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
 			peer := m.peer(ctx, node).monitor
-			if _, err := peer.Refresh(ctx); err != nil && !redis.IsClusterDownError(err) {
-				return fmt.Errorf("%s: %w", node.Addr, err)
-			}
+			_, err := peer.Refresh(ctx)
 			views[i] = &peer.View().View
-			return nil
+			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
+			if err == nil || redis.IsClusterDownError(err) || i >= len(cluster.Peers) {
+				return nil
+			}
+			return fmt.Errorf("%s: %w", node.Addr, err)
 		})
 	}
 	return views, group.Wait()

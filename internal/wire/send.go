@@ -150,7 +150,7 @@ func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 	}
 	switch {
 	case errors.Is(err, conn.ErrOverdue):
-		c.Drain()
+		again = c.Drain()
 		m.pool.Discard(c)
 	case errors.Is(err, conn.ErrOtherServer):
 		m.pool.Retire(nil)

@@ -6,6 +6,7 @@ package wire
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/guard/guard/internal/conn"
 	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/slot"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wake"
@@ -96,6 +98,23 @@ func (s *Sender) Send(call script.Call) {
 	}
 }
 
+// TicketGone reports that a key's master does not have a ticket that it had confirmed.
+func (s *Sender) TicketGone(key string, ttl time.Duration) {
+	s.spawn(func() {
+		if m, err := s.masterOf(s.ctx, key); err == nil {
+			_, _ = m.monitor.Observe(trust.TicketGone{TTL: ttl}) // there is no verdict
+		}
+	})
+}
+
+// masterOf may block.
+func (s *Sender) masterOf(ctx context.Context, key string) (*master, error) {
+	if s.cluster == nil {
+		return s.single, nil
+	}
+	return s.cluster.openMasterOf(ctx, key)
+}
+
 // Together has the calls that send makes share a round trip.
 func (s *Sender) Together(send func()) {
 	if s.cluster != nil {
@@ -123,12 +142,9 @@ func (s *Sender) spareKey(n int) string { return fmt.Sprintf("%shealth:{%d}", s.
 
 func (s *Sender) startAnnouncements() *notify.Announcements {
 	connect := func(ctx context.Context, listen func(redis.UniversalClient) error) error {
-		m := s.single
-		if s.cluster != nil {
-			var err error
-			if m, err = s.cluster.anyMaster(ctx); err != nil {
-				return err
-			}
+		m, err := s.masterOf(ctx, s.spareKey(rand.IntN(slot.Count))) // what a script publishes reaches every node
+		if err != nil {
+			return err
 		}
 		return m.pool.Subscriber(ctx, listen)
 	}
