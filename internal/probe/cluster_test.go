@@ -24,6 +24,8 @@ i h:9@2 master,fail - 0 1000 4 disconnected 21
 j h:10@2 master - 0 9000 5 disconnected
 k h:11@2 master - 9799 9000 6 connected
 l h:12@2 master - 9800 9000 7 connected
+n h:14@2 slave b 0 9000 2 disconnected
+o h:15@2 slave,fail b 0 9000 2 connected
 m h:13@2 master - 0 9000 8
 `}))
 	c := f.Cluster
@@ -36,6 +38,7 @@ m h:13@2 master - 0 9000 8
 		{ID: "b", Addr: "h:2", Epoch: 2, Slots: slot.Parse("11-20")}, {ID: "c", Addr: "h:3", Epoch: 3}, {ID: "l", Addr: "h:12", Epoch: 7},
 	}, c.Peers)
 	assert.Equal(t, []string{"3-4", "15-15", "22-16383"}, []string{c.Migrating.String(), c.Importing.String(), c.Unserved.String()})
+	assert.Equal(t, []probe.Node{{ID: "d", Addr: "h:4"}, {ID: "e", Addr: "h:5"}, {ID: "h", Addr: "h:8"}}, c.Followers)
 	assert.True(t, c.Serves("b"))
 	assert.False(t, c.Serves("i"))
 }

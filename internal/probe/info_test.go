@@ -34,7 +34,9 @@ func TestServerTellsItsPast(t *testing.T) {
 		"":                                 {},
 		"role:slave master_link_status:up": {Replica: true, Following: true},
 		"role:master master_replid2:0000 second_repl_offset:-1":              {Promoted: probe.No, FormerOffset: -1},
-		"master_replid2:h second_repl_offset:1":                              {Promoted: probe.Yes, FormerID: "h", FormerOffset: 1},
+		"master_replid2:h second_repl_offset:1":                              {Promoted: probe.No, FormerID: "h", FormerOffset: 1},
+		"master_replid2:h second_repl_offset:2":                              {Promoted: probe.Yes, FormerID: "h", FormerOffset: 2, LoadedData: true},
+		"master_replid2:0000 total_net_repl_input_bytes:9":                   {Promoted: probe.Yes},
 		"master_replid2:h second_repl_offset:2 total_net_repl_input_bytes:0": {Promoted: probe.No, FormerID: "h", FormerOffset: 2, LoadedData: true},
 		"rdb_last_load_keys_loaded:1":                                        {LoadedData: true},
 		"sync_partial_err:1":                                                 {DeniedResyncs: true},
@@ -111,7 +113,7 @@ func TestReplicasOfEachKindOfServer(t *testing.T) {
 		"ip=0.0.0.0,port=0,state=online,offset=0,lag=0": {Addr: probe.Hidden, Online: true, Offset: 100},
 		"ip=a,port=1,state=online,offset=9,lag=0,io=4":  {Addr: "a:1", Online: true, Offset: 9},
 	} {
-		assert.Equal(t, probe.List{Offset: 100, Replicas: []probe.Replica{want}}, info("slave0:"+line+" master_repl_offset:100").Replicas(), line)
+		assert.Equal(t, probe.List{Offset: 100, Replicas: []probe.Replica{want}, NoOffsets: want.Offset == 100}, info("slave0:"+line+" master_repl_offset:100").Replicas(), line)
 	}
 }
 
@@ -134,7 +136,7 @@ func TestRoleOfEachKindOfServer(t *testing.T) {
 		want  probe.Role
 	}{
 		{list{"master", int64(9), list{list{"a", "1", "7"}, list{"b"}}}, probe.Role{List: probe.List{Offset: 9, Replicas: []probe.Replica{{Addr: "a:1", Online: true, Offset: 7}}}}},
-		{list{"master", list{list{"a", "1", "online"}, list{"b", "1", "full_sync"}}}, probe.Role{List: probe.List{Replicas: []probe.Replica{{Addr: "a:1", Online: true}, {Addr: "b:1"}}}}},
+		{list{"master", list{list{"a", "1", "online"}, list{"b", "1", "full_sync"}}}, probe.Role{List: probe.List{NoOffsets: true, Replicas: []probe.Replica{{Addr: "a:1", Online: true}, {Addr: "b:1"}}}}},
 		{list{"slave", "m", int64(1), "connected", int64(9)}, replica},
 		{list{"replica", "m", "1", "online"}, replica},
 		{list{"slave"}, sharded},

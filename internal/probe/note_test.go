@@ -102,3 +102,14 @@ func TestClockIsKnownToWithinARoundTripAndDrift(t *testing.T) {
 	assert.Zero(t, probe.Clock{Sent: now}.Ahead())
 	assert.Equal(t, time.Unix(100, 7000), read(t, probe.Survey{Ask: probe.AskTime}, answers{"time": list{"100", "7"}}).Clock.Remote)
 }
+
+func TestAnExemptReplicaIsDroppedToAReleasedClient(t *testing.T) {
+	news := probe.Record{Entries: []probe.Entry{{Addr: "a:1", Standing: probe.Exempt, Since: now}}}
+	command := writing(probe.WriteRecord, probe.Writes{After: &probe.Facts{}, News: news}).Commands()[0]
+	assert.Equal(t, []string{"~exempt:a:1", "exempt", "100000", "a:1", "dropped", "100000"}, command[8:])
+
+	for stored, want := range map[string]probe.Standing{"dropped 5": probe.Exempt, "dropped 6": probe.Dropped, "counted 5": probe.Counts} {
+		f := settle(t, protected, timed.with(answers{"hgetall": list{"a:1", stored, "~exempt:a:1", "exempt 5"}}))
+		assert.Equal(t, want, f.Record.Entries[0].Standing, stored)
+	}
+}

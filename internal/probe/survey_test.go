@@ -81,7 +81,7 @@ func commands(s probe.Survey) string {
 const whole = "run_id:r role:master master_replid:h maxmemory_policy:noeviction "
 
 var (
-	protected = probe.Survey{Prefix: "g:", Replicas: true, Restarts: true, Acks: 1, AckTimeout: time.Second}
+	protected = probe.Survey{Prefix: "g:", Replicas: true, Restarts: true, Acks: 1}
 	noPerm    = errors.New("NOPERM this user has no permissions")
 	plain     = answers{"info": info(whole + "connected_slaves:0 cluster_enabled:0")}
 	hiding    = answers{"info": info("run_id:r role:master"), "role": list{"master", int64(0), list{}}, "wait": int64(0)}
@@ -127,6 +127,7 @@ func TestAnErrorThatMayPassLeavesNoFacts(t *testing.T) {
 	assert.Equal(t, map[probe.Question]error{probe.AskNote: noPerm}, refused.Refused)
 	assert.False(t, refused.Answered(probe.AskNote))
 	assert.False(t, refused.Answered(probe.AskNodes))
+	assert.Nil(t, refused.Cluster)
 	assert.True(t, refused.Answered(probe.AskRecord))
 }
 
@@ -162,8 +163,8 @@ func TestQuestionsSuitTheServer(t *testing.T) {
 		"only RestartGrace": {onlyRestarts, hiding, "role, " + note + ", " + notices, "info server, info replication, time, role, " + note},
 		"only Replicas":     {onlyReplicas, plain, sentinels + "hgetall g:replicas", sections + sentinels + "hgetall g:replicas"},
 		"hidden replicas": {
-			protected, hiding, "role, " + sentinels + record + note + ", " + notices + ", wait 1 1000, wait 64 100",
-			"info server, info replication, time, role, " + sentinels + record + note + ", wait 1 1000",
+			protected, hiding, "role, " + sentinels + record + note + ", " + notices + ", wait 64 100",
+			"info server, info replication, time, role, " + sentinels + record + note + ", wait 1 100",
 		},
 		"replicas in ROLE": {
 			onlyReplicas, hiding.with(answers{"role": list{"master", int64(0), list{list{"a", "1", "0"}}}}), "role, " + sentinels + "hgetall g:replicas",
@@ -171,9 +172,9 @@ func TestQuestionsSuitTheServer(t *testing.T) {
 		},
 		"no INFO":          {onlyRestarts, answers{"info": noPerm, "role": noPerm}, "role", "time"},
 		"a node":           {protected, node, cluster + "hmget g:server:0 ~note, " + notices, sections + "cluster info, hmget g:server:0 ~note"},
-		"with no slots":    {guessed, hidingNode.with(answers{"cluster nodes": "a h:1@2 myself,master - 0 0 1 connected"}), "role, " + cluster + notices + ", wait 1 1000, wait 64 100", "info server, time, cluster info"},
+		"with no slots":    {guessed, hidingNode.with(answers{"cluster nodes": "a h:1@2 myself,master - 0 0 1 connected"}), "role, " + cluster + notices + ", wait 64 100", "info server, time, cluster info"},
 		"with no map":      {guessed, node.with(answers{"cluster nodes": noPerm}), cluster + notices, sections + "cluster info"},
-		"hiding replicas":  {onlyReplicas, hidingNode, "role, " + cluster + "hgetall g:replicas:0, wait 1 1000, wait 64 100", "info server, time, cluster info, hgetall g:replicas:0"},
+		"hiding replicas":  {onlyReplicas, hidingNode, "role, " + cluster + "hgetall g:replicas:0, wait 64 100", "info server, time, cluster info, hgetall g:replicas:0"},
 		"that none awaits": {onlyRestarts, hidingNode, "role, " + cluster + "hmget g:server:0 ~note, " + notices, "info server, time, cluster info, hmget g:server:0 ~note"},
 	} {
 		f := settle(t, c.survey, c.server)
@@ -229,7 +230,10 @@ func TestReplicasComeFromTheBestSourceThatShowsAny(t *testing.T) {
 		assert.Equal(t, c.by, f.ListedBy, title)
 		assert.Len(t, f.List.Replicas, c.replicas, title)
 	}
-	assert.True(t, probe.Counted(2).Find(probe.Hidden+"#2").Online)
+	both := probe.Survey{Ask: probe.AskInfo | probe.AskRole}
+	assert.True(t, read(t, both, hiding.with(answers{"info": info("role:slave")})).Server.Replica, "either may say that it is a replica")
+	assert.True(t, probe.Counted(2, false).AtLeast)
+	assert.True(t, probe.Counted(2, true).Find(probe.Hidden+"#2").Online)
 	assert.True(t, settle(t, protected, answers{"info": noPerm, "role": list{"slave", "m"}}).Server.Replica)
 	assert.Equal(t, 3, settle(t, protected, plain.with(answers{"pubsub": list{probe.HelloChannel, int64(3)}})).Sentinels)
 }

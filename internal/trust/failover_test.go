@@ -41,28 +41,33 @@ func TestHiddenReplicasAreCountedByWait(t *testing.T) {
 		"and is back":               {knows, has(""), until(3), has("a"), until(6), enters},
 		"more are not sought often": {knows, sends("wait 64 100", 0, until(5))},
 		"a long AckTimeout": {
-			knownBug("a survey's WAIT for a replica that has gone outlasts the survey's own freshness, for ever"),
 			option(func(w *world) { w.policy.AckTimeout = 5 * time.Second }), knows, has(""), until(60), enters,
 		},
+		"each poll asks for those that count": {knows, sends("wait 1 100", 1, until(1.5))},
+		"a second one":                        {has("a b"), knows, needs(2), has("a"), until(3), lacksReplica},
 	}, hidesReplicas, has("a"))
 }
 
 func TestANewClientGoesByTheRecord(t *testing.T) {
 	tell(t, stories{
-		"the master has forgotten a replica":    {has("a"), knows, has(""), newClient, polls, lacksReplica, until(15), enters},
-		"it has no replication id":              {noHistory, has("a"), knows, has(""), newClient, polls, lacksReplica},
-		"it has taken a new one":                {has("a"), knows, has(""), says("master_replid:old2"), newClient, polls, lacksReplica},
-		"a successor is not bound":              {has("a"), knows, promotes("new"), startedAt(0), newClient, polls, enters},
-		"a master that has loaded it is":        {has("a b c!"), knows, reloads("new"), has("a"), newClient, polls, lacksReplica, needs(2)},
-		"at any age":                            {has("a"), knows, reloads("new"), silence(100), newClient, polls, lacksReplica, until(115), enters},
-		"once, if the record cannot be written": {has("a"), knows, reloads("new"), fails("write", "OOM"), newClient, until(40), enters},
-		"until as many are back":                {has("a"), knows, reloads("new"), newClient, polls, has("b"), until(1), lacksNoReplica, needs(1)},
-		"with its Sentinels":                    {has("a"), watchedBy(3), knows, reloads("new"), silence(100), newClient, until(120), lacksReplica},
-		"so is a young one that does not say":   {has("a"), knows, reloads("new"), noHistory, newClient, polls, lacksReplica},
-		"but not an old one":                    {has("a"), knows, promotes("new"), noHistory, newClient, polls, enters},
-		"an erased record is written again":     {has("a"), knows, flushed, until(1), has(""), newClient, polls, lacksReplica},
-		"a Client that knew it needs none":      {has("a"), knows, boots("new"), polls, lacksReplica, newClient, polls, lacksReplica},
-		"and knows of its Sentinels":            {has("a"), watchedBy(3), knows, boots("new"), until(20), lacksReplica},
+		"the master has forgotten a replica":               {has("a"), knows, has(""), newClient, polls, lacksReplica, until(15), enters},
+		"it has no replication id":                         {noHistory, has("a"), knows, has(""), newClient, polls, lacksReplica},
+		"it has taken a new one":                           {has("a"), knows, has(""), says("master_replid:old2"), newClient, polls, lacksReplica},
+		"a successor is not bound":                         {has("a"), knows, promotes("new"), startedAt(0), newClient, polls, enters},
+		"a master that has loaded it is":                   {has("a b c!"), knows, reloads("new"), has("a"), newClient, polls, lacksReplica, needs(2)},
+		"at any age":                                       {has("a"), knows, reloads("new"), says("master_replid2:old1"), silence(100), newClient, polls, lacksReplica, until(115), enters},
+		"once, if the record cannot be written":            {has("a"), knows, reloads("new"), fails("write", "OOM"), newClient, until(40), enters},
+		"until as many are back":                           {has("a"), knows, reloads("new"), newClient, polls, has("b"), until(1), lacksNoReplica, needs(1)},
+		"with its Sentinels":                               {has("a"), watchedBy(3), knows, reloads("new"), silence(100), viaSentinel, until(120), lacksReplica},
+		"so is a young one that does not say":              {has("a"), knows, reloads("new"), noHistory, newClient, polls, lacksReplica},
+		"but not an old one":                               {has("a"), knows, promotes("new"), noHistory, newClient, polls, enters},
+		"an erased record is written again":                {has("a"), knows, flushed, until(1), has(""), newClient, polls, lacksReplica},
+		"a Client that knew it needs none":                 {has("a"), knows, boots("new"), polls, lacksReplica, newClient, polls, lacksReplica},
+		"and knows of its Sentinels":                       {has("a"), watchedBy(3), knows, boots("new"), until(20), lacksReplica},
+		"though the record has yet to":                     {has("a"), knows, fails("write", "OOM"), watchedBy(3), until(1), reloads("new"), until(20), lacksReplica},
+		"a backup on a server of its own is not":           {has("a"), watchedBy(3), knows, reloads("new"), newClient, polls, lacksReplica, until(15), lacksNoReplica},
+		"an old master that may have been promoted is not": {has("a"), knows, reloads("new"), silence(100), newClient, polls, enters},
+		"a replica that is still catching up":              {knows, has("a@90"), until(2), newClient, polls, needs(0), has("a"), newClient, surveys, needs(1)},
 	})
 }
 
@@ -104,7 +109,7 @@ func TestAReplicaThatSentinelNeverPromotesNeedNotCount(t *testing.T) {
 		"for a new Client too":       {until(100), newClient, surveys, needs(1)},
 		"until its priority changes": {until(1), priority("100"), until(4), needs(1), until(6), needs(2)},
 		"or it stops saying":         {until(1), replicaSays("b:1", "role:master"), until(60), needs(1), until(62), needs(2)},
-		"not if in doubt":            {priority(""), until(29), needs(2), visits(2)},
+		"not if in doubt":            {priority(""), until(29), needs(2), visits(2), until(31), visits(4)},
 		"not another master's":       {replicaSays("b:1", "role:slave\r\nmaster_replid:other\r\nslave_priority:0"), until(2), needs(2)},
 		"not without Sentinels":      {watchedBy(0), until(2), needs(2), visits(0)},
 		"nor once they are unheard": {surveys, hellosRefused, func(w *world) {

@@ -24,6 +24,8 @@ var (
 	noHistory  = says("master_replid: master_replid2: second_repl_offset:")
 )
 
+var ticketGone = observes(trust.TicketGone{TTL: time.Minute})
+
 func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 	again := says("role:master total_net_repl_input_bytes:9 master_replid:old2 master_replid2:old1 second_repl_offset:101")
 	tell(t, stories{
@@ -46,13 +48,18 @@ func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 		"no time for two failovers":          {silence(29), promotes("new"), missedStep, noNote, polls, waitsUntil(59)},
 		"the same process has missed a step": {silence(10), again, missedStep, noNote, polls, enters, losses(0)},
 		"a missed step, and a short offset": {
-			knownBug("the offset is compared only if the successor continues the very master that this Client knew"),
 			silence(10), reloads("mid"), promotes("new"), says("second_repl_offset:50 master_repl_offset:60"), polls, waitsUntil(40),
 		},
-		"a first replica changes the id": {says("master_replid:old2"), has("a"), until(2), enters, inTerm(1), losses(0)},
-		"a server that hides its run id": {silence(1), boots("new"), says("run_id:0000"), suspects, polls, enters, losses(0)},
-		"a master of over a day ago":     {silence(86401), boots("new"), polls, losses(0), looksUntil(86402.25)},
-		"a master of a day ago":          {silence(86400), boots("new"), polls, waitsUntil(86430)},
+		"a first replica changes the id":       {says("master_replid:old2"), has("a"), until(2), enters, inTerm(1), losses(0)},
+		"a server that hides its run id":       {silence(1), boots("new"), says("run_id:0000"), suspects, polls, enters, losses(0)},
+		"a master of over a day ago":           {silence(86401), boots("new"), polls, losses(0), looksUntil(86402.25)},
+		"a master of a day ago":                {silence(86400), boots("new"), polls, waitsUntil(86430)},
+		"a spell as a replica that nobody saw": {silence(10), again, behind, polls, inTerm(2), waitsUntil(40)},
+		"one in which it received nothing":     {silence(10), again, says("total_net_repl_input_bytes:0"), polls, enters},
+		"others hear of a short successor":     {silence(10), promotes("new"), behind, polls, newClient, polls, waitsUntil(40)},
+		"a missed step, and a ticket is gone":  {promotes("mid"), promotes("new"), polls, until(2), ticketGone, waitsUntil(60)},
+		"a later one is somebody's Break":      {promotes("mid"), promotes("new"), polls, until(3), ticketGone, enters},
+		"as is one after a plain failover":     {promotes("new"), polls, ticketGone, enters},
 	}, knows)
 
 	tell(t, stories{
@@ -61,6 +68,8 @@ func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 		"it is older, and lacks the note":  {silence(5), promotes("new"), noHistory, flushed, polls, waitsUntil(35)},
 		"it is older, and will not say":    {silence(5), promotes("new"), noHistory, noNote, polls, enters, losses(0)},
 		"a short survey sees the new run":  {silence(1), boots("new"), noHistory, polls, waitsUntil(31)},
+		"also where no note tells":         {silence(5), boots("new"), noHistory, noNote, polls, waitsUntil(35)},
+		"the note becomes the successor's": {promotes("new"), noHistory, polls, func(w *world) { require.Contains(w, w.note(), `"run":"new"`) }},
 	}, noHistory, knows)
 
 	tell(t, stories{
@@ -120,6 +129,11 @@ func TestConnectionsMayLeadToEitherMasterDuringAFailover(t *testing.T) {
 			prefers(true, probe.Server{RunID: "third", ReplID: "third1"}), prefers(false, probe.Server{RunID: "new"}),
 			prefers(false, probe.Server{RunID: "old", ReplID: "old1"}), prefers(false, probe.Server{RunID: "third", Replica: true}),
 		},
+		"each return finds the latest that is known": {
+			knows, noNote, promotes("new"), polls, leadsTo("old"), polls, notice(0), noticesEnd,
+			leadsTo("new"), polls, leadsTo("old"), polls, waitsUntil(30),
+		},
+		"a server that says nothing has a term too": {refuses("info"), polls, inTerm(1)},
 	})
 }
 
@@ -137,6 +151,7 @@ func TestGraceIsEachEntrantsOwnAndOutlastsAFailover(t *testing.T) {
 		"RestartGrace(0)":         {grace(0), knows, boots("new"), startedAt(5), polls, enters, gives()},
 		"another hold's long TTL": {holds(100), restart, waitsUntil(105), newClient, polls, waitsUntil(105)},
 		"the later of two":        {holds(100), restart, holds(0), until(10), boots("third"), polls, losses(2), waitsUntil(105), ttl(200), waitsUntil(210)},
+		"also by another's word":  {holds(100), restart, until(10), notice(10), ttl(200), waitsUntil(210)},
 	})
 }
 
@@ -157,5 +172,6 @@ func TestAClientThatWasAwayIsAsCarefulAsANewOneAndNoMore(t *testing.T) {
 			knownBug("a master that booted long ago must still have the replicas that an idle Client remembers"),
 			sleeps, silence(10), boots("new"), silence(3600), anotherClient, polls, enters, firstClient, polls, enters,
 		},
+		"a dropped one stays out": {refuses("hgetall"), has(""), until(17), has("a@90"), silence(25), polls, needs(0)},
 	}, has("a"), knows)
 }

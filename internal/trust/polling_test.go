@@ -56,10 +56,14 @@ func TestAnErrorThatMayPassIsAnOutage(t *testing.T) {
 			recovers, until(6), answering, waitsUntil(30),
 		},
 		"also at first":                     {fails("hgetall", "ERR try later"), polls, failing, stale, recovers, until(1), enters},
-		"the next survey is for any server": {knows, flushed, surveys, outage, nextSurvey(1), sends("write note", 0, sends("info", 1, surveys))},
+		"the next survey is for any server": {knows, flushed, surveys, surveys, outage, nextSurvey(1), sends("write note", 0, sends("info", 1, surveys))},
 		"a cluster that is down has not been met": {
 			inCluster, fails("hmget", "CLUSTERDOWN The cluster is down"), polls, failing, stale, nextSurvey(1), recovers, until(1), enters,
 		},
+		"even if an earlier one is answered": {knows, func(w *world) {
+			in := w.ask()
+			both(outage, observes(in), sends("info", 1, surveys))(w)
+		}},
 	})
 }
 
@@ -71,7 +75,7 @@ func TestAFullSurveyIsMadeOnlyForACause(t *testing.T) {
 		"when the note changes":     {anotherClient, notice(0), firstClient, polls, waitsUntil(30)},
 		"when a command is refused": {refuses("pubsub numsub"), sends("info", 1, until(5))},
 		"when the clock steps":      {clockAhead(-1), sends("info", 0, until(1)), clockAhead(-1.1), sends("info", 1, until(3))},
-		"always on a replica":       {demoted, polls, sends("info", 3, sends("write note", 0, until(3)))},
+		"nor on a replica":          {demoted, until(3), sends("info", 0, sends("write note", 0, until(9)))},
 		"a refusal is not repeated": {noNote, until(1), sends("hmget g:server ~note", 0, until(20))},
 		"but on a new connection":   {noNote, until(1), sends("hmget g:server ~note", 1, suspects, polls)},
 	}, knows)
@@ -95,6 +99,12 @@ func TestFindingsAreWrittenBeforeTheFirstCall(t *testing.T) {
 		},
 		"but not on another master":                   {refuses("write"), knows, promotes("new"), polls, checked},
 		"the note will do for a test of the replicas": {minimum(0), polls, writable("g:server")},
+		"also one that is not answered":               {surveys, outage, fresh},
+		"nothing is written on a replica":             {demoted, surveys, fresh, writes(false)},
+		"a change that was not written is sent again": {has("a"), knows, fails("write", "OOM"), has(""), until(2), recovers, until(4), func(w *world) {
+			require.Contains(w, w.server.keys["g:replicas"]["a:1"], "missing")
+		}},
+		"a refusal is forgotten in idleness": {refuses("write"), knows, sleeps, recovers, polls, checked},
 	})
 }
 
@@ -102,10 +112,11 @@ func TestTheMasterIsSoughtElsewhereWhileAPromotionIsLikely(t *testing.T) {
 	every := func(want time.Duration) event { return func(w *world) { require.Equal(w, want, w.plan.SearchEvery) } }
 	const reroute = 250 * time.Millisecond
 	tell(t, stories{
-		"while a replica is missing": {has("a"), knows, every(0), has(""), until(10), every(time.Second), until(16), every(0)},
-		"often through Sentinel":     {viaSentinel, has("a"), knows, has(""), until(5.4), every(reroute), until(5.5), every(time.Second)},
-		"also if it falls silent":    {viaSentinel, has("a"), knows, has("a~3"), until(1), every(reroute)},
-		"or was never counted":       {minimum(0), has("a"), knows, has(""), until(5), every(time.Second), until(6), every(0)},
+		"while a replica is missing":    {has("a"), knows, every(0), has(""), until(10), every(time.Second), until(16), every(0)},
+		"often through Sentinel":        {viaSentinel, has("a"), knows, has(""), until(5.4), every(reroute), until(5.5), every(time.Second)},
+		"also if it falls silent":       {viaSentinel, has("a"), knows, has("a~3"), until(1), every(reroute)},
+		"or was never counted":          {minimum(0), has("a"), knows, has(""), until(5), every(time.Second), until(6), every(0)},
+		"its own polls go on as before": {has("a"), knows, has(""), until(2), nextSurvey(3)},
 	})
 }
 
@@ -128,15 +139,17 @@ func TestAnUnwatchedServerIsAskedOnlyForItsPolicy(t *testing.T) {
 
 func TestTicketsAskAgainWhenWhatTheyWereToldChanges(t *testing.T) {
 	tell(t, stories{
-		"not at first":          {has("a"), rechecks(false, polls, until(5))},
-		"after a first outage":  {outage, rechecks(true, polls)},
-		"after any other":       {knows, rechecks(false, outage, outage), rechecks(true, polls)},
-		"not while it lasts":    {rechecks(false, outage, outage)},
-		"on another master":     {knows, promotes("new"), rechecks(true, polls)},
-		"not on a replica":      {knows, demoted, rechecks(false, polls, outage, polls)},
-		"when it may evict":     {knows, says("maxmemory:9 maxmemory_policy:volatile-lru"), rechecks(true, until(1))},
-		"on the first replica":  {knows, has("a"), rechecks(true, until(1)), has("a b"), rechecks(false, until(2))},
-		"at the end of a pause": {has("a b"), knows, has("a"), rechecks(false, until(3)), rechecks(true, until(4))},
+		"not at first":              {has("a"), rechecks(false, polls, until(5))},
+		"after a first outage":      {outage, rechecks(true, polls)},
+		"after any other":           {knows, rechecks(false, outage, outage), rechecks(true, polls)},
+		"not while it lasts":        {rechecks(false, outage, outage)},
+		"on another master":         {knows, promotes("new"), rechecks(true, polls)},
+		"not on a replica":          {knows, demoted, rechecks(false, polls, outage, polls)},
+		"when it may evict":         {knows, says("maxmemory:9 maxmemory_policy:volatile-lru"), rechecks(true, until(1))},
+		"on the first replica":      {knows, has("a"), rechecks(true, until(1)), has("a b"), rechecks(false, until(2))},
+		"at the end of a pause":     {has("a b"), knows, has("a"), rechecks(false, until(3)), rechecks(true, until(4))},
+		"also if it is not watched": {unprotected, polls, says("maxmemory_policy:"), rechecks(true, polls)},
+		"not when the map appears":  {inCluster, refuses("cluster nodes"), knows, recovers, rechecks(false, suspects, polls)},
 	})
 }
 

@@ -83,7 +83,11 @@ func TestRecordIsAdopted(t *testing.T) {
 			at(15), adopt(2, "a:1 counted", "b:1 missing"), see("a"), referee(trust.Sentinels), overdue(true),
 			vouches("m", 14, 16), at(18.5), paused, overdue(true), vouches("m", 18), at(18.5), serving,
 		},
-		"but not for long":             {at(15), adopt(2, "a:1 counted", "b:1 missing"), at(21.4), overdue(true), at(21.5), overdue(false)},
-		"a recent loss is not overdue": {at(14.9), adopt(2, "a:1 counted", "b:1 missing"), overdue(false)},
+		"but not for long":               {at(15), adopt(2, "a:1 counted", "b:1 missing"), at(21.4), overdue(true), at(21.5), overdue(false)},
+		"a recent loss is not overdue":   {at(14.9), adopt(2, "a:1 counted", "b:1 missing"), overdue(false)},
+		"one that was only seen is kept": {adopt(0, "b:1 seen"), adopt(0), news(1, "b:1 seen")},
+		"only a missing one is a further loss": {
+			see("a b"), sentinels(3), see("a"), vouches("m", 1, 3), at(3), adopt(2, "c:1 dropped"), at(3.5), serving,
+		},
 	})
 }

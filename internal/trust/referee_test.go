@@ -18,7 +18,7 @@ func referee(want trust.Referee) step { return func(c *client) { require.Equal(c
 func hello(id int, master string, times ...float64) step {
 	return func(c *client) {
 		for _, seconds := range times {
-			c.Hear(start.Add(time.Duration(seconds*float64(time.Second))), fmt.Sprintf("s,1,%d,7,main,%s,1,7", id, master[:1]))
+			c.Hear(start.Add(time.Duration(seconds*float64(time.Second))), fmt.Sprintf("s,1,%d,7,main,%s,1,7", id, master))
 		}
 	}
 }
@@ -62,6 +62,13 @@ func TestSentinelsConfirmTheMaster(t *testing.T) {
 		"they cannot be heard": {
 			lose, func(c *client) { c.SetUnheard(true) }, referee(trust.Unheard), at(14.9), paused, at(15), serving,
 		},
+		"a long silence that is new to this Client": {see("a"), sentinels(3), see("a~30"), vouches("m", 1, 3), at(3.4), paused, at(3.5), serving},
+		"an overdue answer is looked for soon":      {lose, at(4), shortfall("a", func(c *client, p *trust.Pause) { require.Equal(c, second(4.2), p.Recheck) })},
+		"they use addresses, and the master names":  {lose, vouches("10.0.0.1", 1, 3), at(4), paused, vouches("10.0.0.1", 12, 14), at(15), serving},
+		"both use addresses":                        {adopt(2, "10.0.0.2:1 counted", "10.0.0.3:1 missing", "unnamed#1 dropped"), vouches("10.0.0.1", 1, 3), at(4), serving},
+	})
+	play(t, trust.Config{AckTimeout: time.Second, Promoted: true}, map[string][]step{
+		"a change of mind for a promoted master": {lose, vouches("m", 1), vouches("n", 3), at(4), paused, vouches("n", 5), at(5), serving},
 	})
 }
 

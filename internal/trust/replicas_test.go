@@ -18,8 +18,9 @@ var start = time.Unix(1_800_000_000, 0)
 type client struct {
 	*testing.T
 	*trust.Replicas
-	now time.Time
-	met bool
+	now    time.Time
+	met    bool
+	listed probe.List // the latest
 }
 
 type step func(*client)
@@ -27,7 +28,7 @@ type step func(*client)
 func play(t *testing.T, config trust.Config, stories map[string][]step) {
 	for title, steps := range stories {
 		t.Run(title, func(t *testing.T) {
-			c := &client{t, trust.NewReplicas(config), start, false}
+			c := &client{T: t, Replicas: trust.NewReplicas(config), now: start}
 			for i, step := range steps {
 				t.Log("step", i)
 				step(c)
@@ -67,7 +68,7 @@ func at(seconds float64) step {
 func see(replicas string) step {
 	return func(c *client) {
 		c.See(c.now, list(replicas), !c.met)
-		c.met = true
+		c.met, c.listed = true, list(replicas)
 	}
 }
 
@@ -90,7 +91,7 @@ func counted(n int) step { return func(c *client) { require.Equal(c, n, c.Counte
 
 func acks(n int) step { return func(c *client) { require.Equal(c, n, c.Acks()) } }
 
-func probes(n int) step { return func(c *client) { require.Equal(c, n, c.ProbeAcks()) } }
+func probes(n int) step { return func(c *client) { require.Equal(c, n, c.ProbeAcks(c.listed)) } }
 
 func paused(c *client) { require.True(c, c.Short()) }
 
@@ -99,6 +100,7 @@ func serving(c *client) { require.False(c, c.Short()) }
 // write has WAIT answer acked of asked, and checks the start of the verdict.
 func write(acked, asked int, replicas, verdict string) step {
 	return func(c *client) {
+		c.listed = list(replicas)
 		got := fmt.Sprint(c.Judge(c.now, trust.Wait{Asked: asked, Acked: acked, List: list(replicas)}))
 		require.True(c, strings.HasPrefix(got, verdict), got)
 	}
@@ -173,6 +175,7 @@ func TestWhenAWriteCounts(t *testing.T) {
 		"a confirmation helps at the minimum": {
 			see("a b c"), write(2, 3, "a b", "2 of 3 replicas acknowledged within AckTimeout; waiting"),
 		},
+		"a pause says how many answered": {write(0, 2, "", "0 of 2"), starved("0 of 2"), see("a b"), write(1, 2, "a b", "1 of 2"), starved("1 of 2")},
 	})
 }
 
@@ -192,6 +195,9 @@ func TestWhenAReplicaStopsCounting(t *testing.T) {
 			write(1, 2, "a b@90", confirmed), serving, counted(1),
 			write(2, 2, "a b", confirmed), counted(2), probes(0),
 		},
+		"not by age":                      {see("a"), at(100), see("a"), counted(1)},
+		"nor does a slow write wait anew": {see("a"), at(1), write(0, 1, "a", "0 of 1"), at(10), write(0, 1, "a", "0 of 1"), at(15), serving},
+		"one that is back adds no wait":   {see("a b c"), see("a b"), at(2), see("a"), joins("a b"), at(3), serving},
 	})
 	play(t, trust.Config{AckTimeout: 4500 * time.Millisecond}, map[string][]step{
 		"silence is judged by AckTimeout": {see("a"), see("a~6"), serving, see("a~7"), paused},
@@ -207,5 +213,29 @@ func TestReplicasKnownOnlyByNumber(t *testing.T) {
 		"it is loading":           {expect(2, "a b!"), serving},
 		"it is silent":            {at(12), expect(1, "a~12"), at(16.9), paused, at(17), serving, see("a"), counted(0)},
 		"a silent one has failed": {expect(1, "a b~30"), serving},
+		"a dropped one is not it": {adopt(0, "a:1 dropped"), expect(1, ""), joins("a"), paused},
+		"nor is a tool":           {expect(1, "z"), joins("a z"), serving},
+		"it has not answered yet": {see(""), expect(1, "a"), at(14.9), paused, at(15), serving},
+	})
+}
+
+func TestAnExemptionLastsWhileItIsRenewed(t *testing.T) {
+	priority := func(addr string, promotable probe.Maybe) step {
+		return func(c *client) { c.SeePriority(c.now, addr, promotable) }
+	}
+	exempt := priority("a:1", probe.No)
+	play(t, defaults, map[string][]step{
+		"by asking": {
+			see("a"), exempt, news(1, "a:1 exempt"), at(29), exempt, news(0), at(30), exempt, news(1, "a:1 exempt"),
+			at(90), see("a"), probes(0), at(91), see("a"), probes(1),
+		},
+		"by the record":              {adopt(0, "a:1 exempt"), at(50), adopt(0, "a:1 exempt 50"), at(100), see("a"), probes(0)},
+		"not by an old entry":        {see(""), adopt(0, "a:1 exempt"), at(61), see("a"), adopt(0, "a:1 exempt"), probes(1)},
+		"any other goes on counting": {see("a"), priority("a:1", probe.Yes), counted(1)},
+		"a test waits for it only if it is quick": {
+			see("a b!"), exempt, see("a b"), probes(1), write(1, 1, "a b@90", confirmed), probes(2),
+		},
+		"none is made for one that has gone": {see("a b"), see("a"), probes(0)},
+		"nor for the exempt":                 {see("a b"), exempt, probes(0)},
 	})
 }

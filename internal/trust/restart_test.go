@@ -34,6 +34,10 @@ func TestANewDeploymentCostsASecondOnce(t *testing.T) {
 		"a step of its clock does not age it": {
 			polls, clockAhead(100), until(1), func(w *world) { require.Equal(w, start, w.view.History.Server.Started) },
 		},
+		"the next try is at its end":            {polls, func(w *world) { require.Equal(w, second(1.25), w.pause().Recheck) }, sends("info", 0, until(1))},
+		"its first replica does not restart it": {polls, silence(1), says("master_replid:new2"), newClient, polls, looksUntil(1.25)},
+		"nor does a step back lengthen it":      {polls, clockAhead(-100), newClient, polls, looksUntil(1.25)},
+		"a replica's data is no sign":           {demoted, says("rdb_last_load_keys_loaded:5"), polls, losses(0)},
 	}, boots("new"))
 }
 
@@ -85,6 +89,7 @@ func TestAReplicaWithAnotherHistoryIsASign(t *testing.T) {
 			knownBug("an older replica is a sign only for 30 s, whatever the call's TTL"),
 			replicaSays("a:1", "role:slave\r\nuptime_in_seconds:5000"), silence(40), ttl(300), until(42), waitsUntil(300),
 		},
+		"its answer is acted on at once": {unanswered, unanswered, answer(1), nextSurvey(0), surveys, waitsUntil(30)},
 	}, boots("new"), has("a"), says("sync_partial_err:1"))
 }
 
@@ -93,12 +98,14 @@ func TestAYoungSentinelMasterNeedsAReplica(t *testing.T) {
 		"reached through Sentinel": {viaSentinel, polls, looksUntil(30), until(2), waitsUntil(30), func(w *world) {
 			require.Equal(w, second(3), w.pause().Recheck)
 		}, until(31), enters},
-		"watched by Sentinels":      {watchedBy(1), until(2), waitsUntil(30)},
-		"until it has one":          {viaSentinel, until(2), has("a"), until(4), enters},
-		"even with RestartGrace(0)": {viaSentinel, grace(0), until(2), waitsUntil(30)},
-		"not with Replicas(0)":      {viaSentinel, minimum(0), until(2), enters},
-		"not a promoted one":        {viaSentinel, promotes("third"), startedAt(0), until(2), enters},
-		"not once it has had one":   {viaSentinel, has("a!"), until(2), has(""), until(4), enters},
+		"watched by Sentinels":        {watchedBy(1), until(2), waitsUntil(30)},
+		"until it has one":            {viaSentinel, until(2), has("a"), until(4), enters},
+		"even with RestartGrace(0)":   {viaSentinel, grace(0), until(2), waitsUntil(30)},
+		"not with Replicas(0)":        {viaSentinel, minimum(0), until(2), enters},
+		"not a promoted one":          {viaSentinel, promotes("third"), startedAt(0), until(2), enters},
+		"not once it has had one":     {viaSentinel, has("a!"), until(2), has(""), until(4), enters},
+		"which ends the wait at once": {viaSentinel, until(2), has("a"), until(2.25), enters},
+		"however briefly":             {viaSentinel, has("a!"), polls, has(""), until(2), enters},
 	}, boots("new"))
 }
 
@@ -156,12 +163,14 @@ func gives(channels ...string) event {
 	return func(w *world) { require.Equal(w, channels, w.view.Notices) }
 }
 
-// notice is a released Client's, of a restart of the server "old".
+func noticesEnd(w *world) { w.channels = nil }
+
+// notice has a released Client give notice of a restart, and this one look.
 func notice(at float64) event { return jumpNotice(at, probe.Restart) }
 
 func jumpNotice(at float64, by time.Duration) event {
 	return func(w *world) {
-		w.channels = append(w.channels, fmt.Sprintf("g:restarted:old:%d:%d", second(at).UnixMilli(), by))
+		w.channels = append(w.channels, fmt.Sprintf("g:restarted:%s:%d:%d", w.server.fields["run_id"], second(at).UnixMilli(), by))
 		both(suspects, polls)(w)
 	}
 }
@@ -182,7 +191,7 @@ func TestLossesAreSharedByNoteAndNotice(t *testing.T) {
 		},
 		"the note follows the replication id": {says("master_replid:old2"), until(1), func(w *world) { require.Contains(w, w.note(), "old2") }},
 		"an erased note is written again":     {flushed, until(1), checked},
-		"a released Client's notice is kept":  {rechecks(true, notice(-5)), func(w *world) { w.channels = nil }, newClient, polls, waitsUntil(25)},
+		"a released Client's notice is kept":  {rechecks(true, notice(-5)), noticesEnd, newClient, polls, waitsUntil(25)},
 		"one restart, as three Clients date it": {
 			until(5), notice(1), rechecks(false, notice(2), notice(0)), waitsUntil(31), losses(1),
 			jumpNotice(3, time.Minute), losses(2), notice(3), waitsUntil(33), losses(1),
@@ -192,7 +201,7 @@ func TestLossesAreSharedByNoteAndNotice(t *testing.T) {
 		"until the clock steps":                 {notice(0), clockAhead(-5), until(2), gives("g:restarted:old:1799999995000" + restart)},
 		"none is given by an unread clock":      {boots("new"), refuses("time"), newClient, says("rdb_last_load_keys_loaded:5"), polls, losses(1), gives()},
 		"a step back does not lengthen a pause": {
-			notice(0), func(w *world) { w.channels = nil }, until(10), clockAhead(-100), until(12), waitsUntil(30), newClient, polls, waitsUntil(30),
+			notice(0), noticesEnd, until(10), clockAhead(-100), until(12), waitsUntil(30), newClient, polls, waitsUntil(30),
 		},
 		"a date in the future is now":  {notice(500), waitsUntil(30), until(5), suspects, polls, waitsUntil(30)},
 		"a loss is forgotten in a day": {notice(-86401), losses(0), jumpNotice(0, time.Second), notice(-86400), losses(2), until(1), jumpNotice(1, time.Minute), losses(1)},

@@ -98,6 +98,9 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"a promoted one must still wait for word": {takesOver, startedAt(0), greeted, serves(3, ""), polls, looksUntil(1.25)},
 		"it will not say":                         {refuses("cluster"), polls, waitsUntil(30)},
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
+		"it has given all its slots away since":   {demoted, imported, polls, losses(1)},
+		"a replica that never had any":            {demoted, polls, losses(0)},
+		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
 }
 
@@ -132,6 +135,8 @@ func TestAClusterMasterMustHaveItsLiveReplicas(t *testing.T) {
 		"a dropped one that is back":                {has("a"), knows, has(""), until(16), enters, has("a@90"), silence(20), polls, enters, needs(1)},
 		"the map is read only while one is missing": {has("a"), knows, sends("cluster nodes", 0, until(5))},
 		"the map is refused":                        {refuses("cluster nodes"), has("a b"), knows, has("a"), until(15), lacksReplica, until(16), enters},
+		"a dropped one is not missed again":         {cutOff, until(20), sees(peerLine + replicaLine), until(21), suspects, surveys, enters},
+		"a restarted one has lost its map":          {has("a"), knows, boots("new"), asNode("me"), polls, lacksReplica},
 	}, inCluster, sees(peerLine+replicaLine))
 }
 
@@ -179,6 +184,15 @@ func TestAPauseGoesWithItsSlots(t *testing.T) {
 		"tickets follow a slot that leaves":     {rechecks(false, gains(3, "9000")), rechecks(true, gains(4, "")), unsettled(9000, "has just moved")},
 		"the note leaves a slot that has moved": {fails("hmget", "MOVED 1 h:2"), surveys, nextSurvey(0)},
 		"the map is hidden from now on":         {refuses("cluster nodes"), suspects, polls, asksPeers(), func(w *world) { require.Nil(w, w.view.Slots) }},
+		"the later date holds for both":         {later(func(l *probe.Loss) { l.At = second(-4.5) }), inSlot(9001), waitsUntil(25.5)},
+		"a restart after a jump": {
+			gains(3, "9000"), asksPeers(peerLost(probe.Loss{At: restart.At, By: seconds(1)})), gains(4, "9000-9001"), asksPeers(restarted), inSlot(9000), enters,
+		},
+		"slot 0 is a slot":                         {gains(3, ""), asksPeers(restarted), inSlot(0), waitsUntil(25)},
+		"the note follows the epoch":               {serves(5, "0-8000"), polls, imported, newClient, polls, settled(1)},
+		"a slot that is not here":                  {func(w *world) { require.ErrorIs(w, w.view.Slots.Unsettled(9000), trust.ErrSlotMoved) }},
+		"also a note that is empty":                {flushed, refuses("write"), polls, fails("hmget", "MOVED 1 h:2"), surveys, nextSurvey(0)},
+		"nothing is tied to a node with no run id": {says("run_id:0000"), newClient, polls, func(w *world) { require.Nil(w, w.view.Slots) }},
 	}, inCluster, knows)
 }
 
@@ -199,5 +213,7 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 		"with only RestartGrace":          {minimum(0), polls, unverified(1, unasked)},
 		"not with neither":                {unprotected, via(trust.Route{Cluster: true, Member: true}), polls, verified(1)},
 		"not one that was never promoted": {leadsTo("old"), newClient, polls, verified(1)},
+		"a later move is no dispute":      {noNote, polls, asksPeers(), suspects, polls, asksPeers(peer(2, "", "1")), verified(1)},
+		"whatever the note says":          {polls, fails("write", "OOM"), asksPeers(), polls, asksPeers(peer(2, "", "1")), verified(1)},
 	}, inCluster, knows, takesOver)
 }

@@ -147,7 +147,7 @@ func surveys(w *world) {
 func (w *world) write(asked int) trust.Wait {
 	wait := trust.Wait{Waited: true, Asked: asked, Acked: w.server.acks(), List: list(w.server.replicas)}
 	if w.view.ListedBy == probe.AskAcks {
-		wait.List = probe.Counted(wait.Acked)
+		wait.List = probe.Counted(wait.Acked, wait.Acked < asked)
 	}
 	return wait
 }
