@@ -38,6 +38,7 @@ func TestServerTellsItsPast(t *testing.T) {
 		"master_replid2:h second_repl_offset:2":                              {Promoted: probe.Yes, FormerID: "h", FormerOffset: 2, LoadedData: true},
 		"master_replid2:0000 total_net_repl_input_bytes:9":                   {Promoted: probe.Yes},
 		"master_replid2:h second_repl_offset:2 total_net_repl_input_bytes:0": {Promoted: probe.No, FormerID: "h", FormerOffset: 2, LoadedData: true},
+		"master_replid2:0000 second_repl_offset:2":                           {Promoted: probe.No, FormerOffset: 2, LoadedData: true},
 		"rdb_last_load_keys_loaded:1":                                        {LoadedData: true},
 		"sync_partial_err:1":                                                 {DeniedResyncs: true},
 		"redis_version:6.2.1 cluster_enabled:1":                              {KeepsScripts: true, InCluster: probe.Yes},
@@ -125,6 +126,7 @@ func TestReplicasAtOneAddressAreNumberedFromTheMostUpToDate(t *testing.T) {
 		{Addr: "a:1#3", Online: true, Offset: 1}, {Addr: "a:1#4", Offset: 1},
 	}, got.Replicas)
 	assert.True(t, got.Find("a:1").Online)
+	assert.True(t, info("slave0:ip=a,port=1 slave1:ip=b,port=1,offset=9").Replicas().NoOffsets, "one without is enough")
 	assert.Zero(t, got.Find("b:1"))
 	assert.Equal(t, "[::1]:7", probe.Dialable("::1:7#2"))
 }

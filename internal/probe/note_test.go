@@ -38,13 +38,13 @@ func TestNoteIsStoredAsJSON(t *testing.T) {
 		return writing(probe.WriteNote, probe.Writes{After: &probe.Facts{NoteText: "before"}, Note: n}).Commands()[0][2:]
 	}
 	assert.Equal(t, []string{"1", "g:server", "before", stored}, arguments(note(now, 2*time.Second+1)), "a jump is rounded up")
-	assert.Equal(t, stored, arguments(note(now, 2001*time.Millisecond))[3])
+	assert.JSONEq(t, stored, arguments(note(now, 2001*time.Millisecond))[3])
 	assert.JSONEq(t, `{"origin":"","run":"r","reached":100000}`, arguments(&probe.Note{RunID: "r", Reached: now})[3])
 
 	f := settle(t, protected, timed.with(answers{"hmget": list{stored}}))
 	assert.Equal(t, *note(now.Add(roundTrip), 2001*time.Millisecond), f.Note, "its times err late")
 	short := read(t, f.Short(), timed.with(answers{"hmget": list{stored}}))
-	assert.Equal(t, stored, short.NoteText)
+	assert.JSONEq(t, stored, short.NoteText)
 	assert.Zero(t, short.Note, "a short survey only compares the text")
 	for _, other := range []any{nil, "no JSON", `{"run":"r","reached":"x"}`} {
 		assert.Zero(t, settle(t, protected, timed.with(answers{"hmget": list{other}})).Note)
@@ -109,7 +109,7 @@ func TestAnExemptReplicaIsDroppedToAReleasedClient(t *testing.T) {
 	assert.Equal(t, []string{"~exempt:a:1", "exempt", "100000", "a:1", "dropped", "100000"}, command[8:])
 
 	for stored, want := range map[string]probe.Standing{"dropped 5": probe.Exempt, "dropped 6": probe.Dropped, "counted 5": probe.Counts} {
-		f := settle(t, protected, timed.with(answers{"hgetall": list{"a:1", stored, "~exempt:a:1", "exempt 5"}}))
+		f := settle(t, protected, timed.with(answers{"hgetall": list{"~exempt:a:1", "exempt 5", "a:1", stored}}))
 		assert.Equal(t, want, f.Record.Entries[0].Standing, stored)
 	}
 }

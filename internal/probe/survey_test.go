@@ -82,7 +82,7 @@ const whole = "run_id:r role:master master_replid:h maxmemory_policy:noeviction 
 
 var (
 	protected = probe.Survey{Prefix: "g:", Replicas: true, Restarts: true, Acks: 1}
-	noPerm    = errors.New("NOPERM this user has no permissions")
+	errNoPerm = errors.New("NOPERM this user has no permissions")
 	plain     = answers{"info": info(whole + "connected_slaves:0 cluster_enabled:0")}
 	hiding    = answers{"info": info("run_id:r role:master"), "role": list{"master", int64(0), list{}}, "wait": int64(0)}
 	node      = answers{"info": info(whole + "connected_slaves:0 cluster_enabled:1"), "cluster nodes": "a h:1@2 myself,master - 0 0 1 connected 0-16383"}
@@ -123,8 +123,8 @@ func TestAnErrorThatMayPassLeavesNoFacts(t *testing.T) {
 	replica := read(t, first, answers{"info": info("role:slave"), "hgetall": outage})
 	assert.True(t, replica.Server.Replica, "a replica may fail the questions for a master")
 
-	refused := read(t, first, plain.with(answers{"hmget": noPerm}))
-	assert.Equal(t, map[probe.Question]error{probe.AskNote: noPerm}, refused.Refused)
+	refused := read(t, first, plain.with(answers{"hmget": errNoPerm}))
+	assert.Equal(t, map[probe.Question]error{probe.AskNote: errNoPerm}, refused.Refused)
 	assert.False(t, refused.Answered(probe.AskNote))
 	assert.False(t, refused.Answered(probe.AskNodes))
 	assert.Nil(t, refused.Cluster)
@@ -152,7 +152,7 @@ func TestQuestionsSuitTheServer(t *testing.T) {
 	)
 	guessed, onlyRestarts, onlyReplicas := protected, protected, protected
 	guessed.Cluster, onlyRestarts.Replicas, onlyReplicas.Restarts = true, false, false
-	hidingNode := node.with(hiding).with(answers{"info": info("run_id:r cluster_enabled:1"), "wait": noPerm, "role": noPerm})
+	hidingNode := node.with(hiding).with(answers{"info": info("run_id:r cluster_enabled:1"), "wait": errNoPerm, "role": errNoPerm})
 	for title, c := range map[string]struct {
 		survey      probe.Survey
 		server      answers
@@ -170,10 +170,10 @@ func TestQuestionsSuitTheServer(t *testing.T) {
 			onlyReplicas, hiding.with(answers{"role": list{"master", int64(0), list{list{"a", "1", "0"}}}}), "role, " + sentinels + "hgetall g:replicas",
 			"info server, info replication, time, role, " + sentinels + "hgetall g:replicas",
 		},
-		"no INFO":          {onlyRestarts, answers{"info": noPerm, "role": noPerm}, "role", "time"},
+		"no INFO":          {onlyRestarts, answers{"info": errNoPerm, "role": errNoPerm}, "role", "time"},
 		"a node":           {protected, node, cluster + "hmget g:server:0 ~note, " + notices, sections + "cluster info, hmget g:server:0 ~note"},
 		"with no slots":    {guessed, hidingNode.with(answers{"cluster nodes": "a h:1@2 myself,master - 0 0 1 connected"}), "role, " + cluster + notices + ", wait 64 100", "info server, time, cluster info"},
-		"with no map":      {guessed, node.with(answers{"cluster nodes": noPerm}), cluster + notices, sections + "cluster info"},
+		"with no map":      {guessed, node.with(answers{"cluster nodes": errNoPerm}), cluster + notices, sections + "cluster info"},
 		"hiding replicas":  {onlyReplicas, hidingNode, "role, " + cluster + "hgetall g:replicas:0, wait 64 100", "info server, time, cluster info, hgetall g:replicas:0"},
 		"that none awaits": {onlyRestarts, hidingNode, "role, " + cluster + "hmget g:server:0 ~note, " + notices, "info server, time, cluster info, hmget g:server:0 ~note"},
 	} {
@@ -218,10 +218,10 @@ func TestReplicasComeFromTheBestSourceThatShowsAny(t *testing.T) {
 		"ROLE":                 {answers{"role": list{"master", int64(0), list{list{"a", "1", "0"}}}, "wait": int64(2)}, probe.AskRole, 1},
 		"ROLE shows none":      {nil, probe.AskRole, 0},
 		"but WAIT does":        {answers{"wait": int64(1), "wait 64 100": int64(2)}, probe.AskAcks, 2},
-		"the first WAIT":       {answers{"wait": int64(1), "wait 64 100": noPerm}, probe.AskAcks, 1},
-		"the second":           {answers{"wait": noPerm, "wait 64 100": int64(1)}, probe.AskAcks, 1},
-		"only WAIT":            {answers{"role": noPerm}, probe.AskAcks, 0},
-		"nothing":              {answers{"role": noPerm, "wait": noPerm}, 0, 0},
+		"the first WAIT":       {answers{"wait": int64(1), "wait 64 100": errNoPerm}, probe.AskAcks, 1},
+		"the second":           {answers{"wait": errNoPerm, "wait 64 100": int64(1)}, probe.AskAcks, 1},
+		"only WAIT":            {answers{"role": errNoPerm}, probe.AskAcks, 0},
+		"nothing":              {answers{"role": errNoPerm, "wait": errNoPerm}, 0, 0},
 		"a proxy over shards":  {answers{"role": list{}, "wait": int64(2)}, 0, 0},
 	} {
 		s := protected
@@ -234,6 +234,6 @@ func TestReplicasComeFromTheBestSourceThatShowsAny(t *testing.T) {
 	assert.True(t, read(t, both, hiding.with(answers{"info": info("role:slave")})).Server.Replica, "either may say that it is a replica")
 	assert.True(t, probe.Counted(2, false).AtLeast)
 	assert.True(t, probe.Counted(2, true).Find(probe.Hidden+"#2").Online)
-	assert.True(t, settle(t, protected, answers{"info": noPerm, "role": list{"slave", "m"}}).Server.Replica)
+	assert.True(t, settle(t, protected, answers{"info": errNoPerm, "role": list{"slave", "m"}}).Server.Replica)
 	assert.Equal(t, 3, settle(t, protected, plain.with(answers{"pubsub": list{probe.HelloChannel, int64(3)}})).Sentinels)
 }

@@ -32,6 +32,11 @@ func TestEdgesOfAWrite(t *testing.T) {
 		"a release counts those that are left": {see("a b c"), shortfall("a b", func(c *client, pause *trust.Pause) {
 			require.True(c, strings.HasPrefix(pause.Text, "2 of 3"), pause.Text)
 		})},
+		"without offsets, the oldest stand for those that answered": {see("a b"), func(c *client) {
+			wait := trust.Wait{Asked: 2, Acked: 1, List: list("a@90 b")}
+			wait.NoOffsets = true
+			require.Error(c, c.Judge(c.now, wait))
+		}, news(1, "a:1 counted", "b:1 missing")},
 	})
 	play(t, trust.Config{Minimum: 2, AckTimeout: time.Second}, map[string][]step{
 		"a newcomer, with the minimum just met": {see("a b"), write(2, 2, "a b@90 c", inconclusive)},

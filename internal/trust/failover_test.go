@@ -45,6 +45,14 @@ func TestHiddenReplicasAreCountedByWait(t *testing.T) {
 		},
 		"each poll asks for those that count": {knows, sends("wait 1 100", 1, until(1.5))},
 		"a second one":                        {has("a b"), knows, needs(2), has("a"), until(3), lacksReplica},
+		"not even the last": {
+			knownBug("where ROLE lists none, a quick count of 0 is taken for the whole list"),
+			knows, has(""), func(w *world) { w.step(w.ask()) }, lacksNoReplica,
+		},
+		"a quick count alone misses none": {has("a b"), knows, has("a"), func(w *world) {
+			require.Zero(w, w.step(w.ask()).SearchEvery)
+		}, lacksNoReplica},
+		"one that has gone is not waited for": {knows, has(""), until(4), func(w *world) { require.Zero(w, w.view.Acks) }},
 	}, hidesReplicas, has("a"))
 }
 
@@ -56,7 +64,7 @@ func TestANewClientGoesByTheRecord(t *testing.T) {
 		"a successor is not bound":                         {has("a"), knows, promotes("new"), startedAt(0), newClient, polls, enters},
 		"a master that has loaded it is":                   {has("a b c!"), knows, reloads("new"), has("a"), newClient, polls, lacksReplica, needs(2)},
 		"at any age":                                       {has("a"), knows, reloads("new"), says("master_replid2:old1"), silence(100), newClient, polls, lacksReplica, until(115), enters},
-		"once, if the record cannot be written":            {has("a"), knows, reloads("new"), fails("write", "OOM"), newClient, until(40), enters},
+		"once, if the record cannot be written":            {has("a"), knows, reloads("new"), fails("write", "OOM"), newClient, until(20), lacksNoReplica},
 		"until as many are back":                           {has("a"), knows, reloads("new"), newClient, polls, has("b"), until(1), lacksNoReplica, needs(1)},
 		"with its Sentinels":                               {has("a"), watchedBy(3), knows, reloads("new"), silence(100), viaSentinel, until(120), lacksReplica},
 		"so is a young one that does not say":              {has("a"), knows, reloads("new"), noHistory, newClient, polls, lacksReplica},
@@ -68,6 +76,8 @@ func TestANewClientGoesByTheRecord(t *testing.T) {
 		"a backup on a server of its own is not":           {has("a"), watchedBy(3), knows, reloads("new"), newClient, polls, lacksReplica, until(15), lacksNoReplica},
 		"an old master that may have been promoted is not": {has("a"), knows, reloads("new"), silence(100), newClient, polls, enters},
 		"a replica that is still catching up":              {knows, has("a@90"), until(2), newClient, polls, needs(0), has("a"), newClient, surveys, needs(1)},
+		"unless Sentinels watch it":                        {has("a"), knows, reloads("new"), watchedBy(3), silence(100), newClient, polls, lacksReplica},
+		"also through Sentinel":                            {viaSentinel, has("a"), knows, fails("write", "OOM"), watchedBy(3), until(1), reloads("new"), until(20), lacksReplica},
 	})
 }
 

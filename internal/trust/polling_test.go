@@ -150,6 +150,7 @@ func TestTicketsAskAgainWhenWhatTheyWereToldChanges(t *testing.T) {
 		"at the end of a pause":     {has("a b"), knows, has("a"), rechecks(false, until(3)), rechecks(true, until(4))},
 		"also if it is not watched": {unprotected, polls, says("maxmemory_policy:"), rechecks(true, polls)},
 		"not when the map appears":  {inCluster, refuses("cluster nodes"), knows, recovers, rechecks(false, suspects, polls)},
+		"also after idleness":       {knows, sleeps, promotes("new"), rechecks(true, surveys)},
 	})
 }
 

@@ -89,5 +89,7 @@ func TestRecordIsAdopted(t *testing.T) {
 		"only a missing one is a further loss": {
 			see("a b"), sentinels(3), see("a"), vouches("m", 1, 3), at(3), adopt(2, "c:1 dropped"), at(3.5), serving,
 		},
+		"a seen one that has caught up counts": {adopt(0, "a:1 seen"), see("a"), counted(1)},
+		"as does one that is awaited":          {adopt(0, "a:1 seen", "unnamed#1 missing"), see("a@90"), serving},
 	})
 }

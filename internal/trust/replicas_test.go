@@ -214,7 +214,7 @@ func TestReplicasKnownOnlyByNumber(t *testing.T) {
 		"it is silent":            {at(12), expect(1, "a~12"), at(16.9), paused, at(17), serving, see("a"), counted(0)},
 		"a silent one has failed": {expect(1, "a b~30"), serving},
 		"a dropped one is not it": {adopt(0, "a:1 dropped"), expect(1, ""), joins("a"), paused},
-		"nor is a tool":           {expect(1, "z"), joins("a z"), serving},
+		"nor is a tool":           {expect(1, "z"), news(1, "unnamed#1 missing")},
 		"it has not answered yet": {see(""), expect(1, "a"), at(14.9), paused, at(15), serving},
 	})
 }

@@ -77,6 +77,6 @@ func TestAServerThatDoesNotSayMayEvict(t *testing.T) {
 			knownBug("a failed survey of an unwatched server erases its known policy"),
 			unprotected, allKeys, polls, unsuitable, outage, unsuitable,
 		},
-		"only its whole INFO is allowed": {refuses("info memory"), until(5), mayEvict(false)},
+		"only its whole INFO is allowed": {knows, refuses("info memory"), surveys, mayEvict(false)},
 	})
 }
