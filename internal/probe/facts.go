@@ -128,7 +128,7 @@ func (f *Facts) takeList(values map[Question]any) {
 	acks, _ := values[AskAcks].(int64)
 	moreAcks, _ := values[AskMoreAcks].(int64)
 	waitWorks := values[AskAcks] != nil || values[AskMoreAcks] != nil
-	if acked := int(max(acks, moreAcks)); waitWorks && f.roleListsNone && (acked > 0 || f.ListedBy == 0) {
+	if acked := int(max(acks, moreAcks)); waitWorks && f.roleListsNone && (acked > 0 || f.Acks > 0 || f.ListedBy == 0) {
 		f.List, f.ListedBy = Counted(acked, false), AskAcks
 	}
 }

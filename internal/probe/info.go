@@ -113,7 +113,8 @@ func (i Info) memory() Memory {
 	limited := i.Text("maxmemory") != "0"
 	switch {
 	case m.Policy == "noeviction":
-		m.EvictsVolatile, m.Full = No, limited && i.number("used_memory")-i.number("mem_not_counted_for_evict") > i.number("maxmemory")
+		limit := i.number("maxmemory")
+		m.EvictsVolatile, m.Full = No, limit > 0 && i.number("used_memory")-i.number("mem_not_counted_for_evict") > limit
 	case m.Policy != "":
 		volatile := strings.HasPrefix(m.Policy, "volatile")
 		m.EvictsVolatile, m.EvictsAny = known(limited && volatile), limited && !volatile

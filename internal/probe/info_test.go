@@ -101,7 +101,6 @@ func TestWhatAFullServerEvicts(t *testing.T) {
 }
 
 func TestAHiddenLimitIsNotAFullServer(t *testing.T) {
-	t.Skip("KNOWN BUG: a missing maxmemory is read as a limit of 0")
 	assert.False(t, memory(t, "maxmemory_policy:noeviction used_memory:10").Full)
 }
 

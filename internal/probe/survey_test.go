@@ -226,6 +226,7 @@ func TestReplicasComeFromTheBestSourceThatShowsAny(t *testing.T) {
 	} {
 		s := protected
 		s.Ask = probe.AskInfo | probe.AskRole | probe.AskAcks | probe.AskMoreAcks
+		s.Acks = 0
 		f := read(t, s, hiding.with(c.server))
 		assert.Equal(t, c.by, f.ListedBy, title)
 		assert.Len(t, f.List.Replicas, c.replicas, title)

@@ -46,7 +46,6 @@ func TestHiddenReplicasAreCountedByWait(t *testing.T) {
 		"each poll asks for those that count": {knows, sends("wait 1 100", 1, until(1.5))},
 		"a second one":                        {has("a b"), knows, needs(2), has("a"), until(3), lacksReplica},
 		"not even the last": {
-			knownBug("where ROLE lists none, a quick count of 0 is taken for the whole list"),
 			knows, has(""), func(w *world) { w.step(w.ask()) }, lacksNoReplica,
 		},
 		"a quick count alone misses none": {has("a b"), knows, has("a"), func(w *world) {

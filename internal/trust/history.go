@@ -159,8 +159,11 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 		// It has been a master since it started, so a replica may have been promoted meanwhile.
 		// It cannot be older than the last answer of the one before it, whatever its clock says.
 		h.Server.Started = wake.Later(server.Started, earlier.Heard)
-		loss.At, h.Sentinels, expectedReplicas = h.Server.Started, earlier.Sentinels, earlier.Replicas
+		loss.At = h.Server.Started
 		m.addLoss(loss)
+		if m.young() || m.now.Sub(earlier.Heard) < timing.Watched { // otherwise the record decides, as for a new Client
+			h.Sentinels, expectedReplicas = earlier.Sentinels, earlier.Replicas
+		}
 	case continues(server, earlier.Server) && !tooShort:
 		h.Origin = earlier.Origin
 	case tooShort && m.policy.Replicas == 0:

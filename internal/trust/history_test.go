@@ -169,7 +169,6 @@ func TestAClientThatWasAwayIsAsCarefulAsANewOneAndNoMore(t *testing.T) {
 			watchedBy(3), until(1), sleeps, watchedBy(0), flushed, silence(100), polls, has(""), until(116), enters,
 		},
 		"a restart of an hour ago": {
-			knownBug("a master that booted long ago must still have the replicas that an idle Client remembers"),
 			sleeps, silence(10), boots("new"), silence(3600), anotherClient, polls, enters, firstClient, polls, enters,
 		},
 		"a dropped one stays out": {refuses("hgetall"), has(""), until(17), has("a@90"), silence(25), polls, needs(0)},

@@ -38,7 +38,7 @@ func (m *Master) addLoss(loss probe.Loss) {
 		}
 	}
 	kept := slices.DeleteFunc(slices.Clone(m.history.Losses), func(known probe.Loss) bool { return covers(loss, known, 0) || tooOld(known) })
-	m.history.Losses = append(kept, loss)
+	m.history.Losses = slices.Concat(kept, []probe.Loss{loss})
 	m.out.Recheck = true
 }
 

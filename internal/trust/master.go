@@ -130,8 +130,9 @@ func (m *Master) onFailed(err error) {
 		return
 	}
 	// A proxy may hang up on INFO, and the user has done without what needs it.
-	m.full = &probe.Facts{Clock: probe.Clock{Sent: m.now, Received: m.now}}
+	m.full = &probe.Facts{Clock: probe.Clock{Sent: m.now, Received: m.now}, Memory: m.view.Memory}
 	m.latest, m.trusted = m.full, true
+	m.warn()
 }
 
 func (m *Master) onSuspect() {

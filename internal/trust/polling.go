@@ -106,6 +106,9 @@ func (m *Master) noteWrites(f *probe.Facts) {
 		if f.Ask.Has(write) && !f.Written.Has(write) && !lostRace {
 			m.polling.writeAfter = m.now.Add(timing.PollEvery)
 		}
+		if f.Written.Has(write) {
+			delete(m.polling.refused, write)
+		}
 		if err := f.Refused[write]; err != nil {
 			if m.polling.refused == nil {
 				m.polling.refused = map[probe.Question]refusal{}

@@ -51,10 +51,8 @@ func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 		return probe.Yes // it has read an earlier run's data, perhaps not all of it
 	case f.Cluster != nil && f.Joined == probe.No:
 		return probe.Yes
-	case !m.young():
-		return probe.No // the signs below can have other causes, and the more so with age
-	case s.InCluster == probe.Yes && f.Joined == probe.Unknown:
-		return probe.Yes
+	case s.InCluster == probe.Yes && f.Joined == probe.Unknown && m.young():
+		return probe.Yes // nothing shows that it is new
 	case s.InCluster == probe.Yes || !s.DeniedResyncs:
 		return probe.No
 	}

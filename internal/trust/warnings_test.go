@@ -36,7 +36,7 @@ func TestNoProtectionIsOffInSilence(t *testing.T) {
 		"with only Replicas":               {viaWrapper, grace(0), polls, warns("pass NewClient")},
 		"with only RestartGrace":           {viaWrapper, minimum(0), polls, warns("pass NewClient")},
 		"with neither":                     {viaWrapper, unprotected, polls, quiet},
-		"one whose INFO fails":             {knownBug("a failed survey of an unwatched server warns of nothing"), viaWrapper, outage, enters, warns("pass NewClient")},
+		"one whose INFO fails":             {viaWrapper, outage, enters, warns("pass NewClient")},
 		"a proxy over shards":              {sharded, polls, warns("proxy over shards")},
 		"that the user accepts":            {sharded, unprotected, viaSentinel, polls, quiet},
 		"no INFO or ROLE":                  {blind, polls, warns("does not answer INFO or ROLE")},
@@ -74,7 +74,6 @@ func TestAServerThatDoesNotSayMayEvict(t *testing.T) {
 		"it evicts anything":        {allKeys, polls, unsuitable, allowEviction, polls, suitable},
 		"from one poll to the next": {knows, allKeys, until(1), unsuitable},
 		"one failed poll changes nothing": {
-			knownBug("a failed survey of an unwatched server erases its known policy"),
 			unprotected, allKeys, polls, unsuitable, outage, unsuitable,
 		},
 		"only its whole INFO is allowed": {knows, refuses("info memory"), surveys, mayEvict(false)},

@@ -77,9 +77,6 @@ func both(events ...event) event {
 	}
 }
 
-// knownBug skips a story that the code does not pass yet.
-func knownBug(why string) event { return func(w *world) { w.Skip("KNOWN BUG: " + why) } }
-
 func second(n float64) time.Time { return start.Add(seconds(n)) }
 
 func seconds(n float64) time.Duration {

@@ -206,13 +206,17 @@ func (c *cluster) redirect(from *master, call script.Call, err error) bool {
 func (c *cluster) search(m *master) {
 	c.reload()
 	key := m.monitor.LastKey()
+	m.searchAgain.Store(true)
 	if key == "" || c.Closed() || m.searching.Swap(true) {
 		return
 	}
 	c.spawn(func() {
 		defer m.searching.Store(false)
-		// The map is read in the background.
-		for giveUp := time.Now().Add(timing.SilentRedial); time.Now().Before(giveUp); {
+		// The map is read in the background, and the failover may be yet to come.
+		for giveUp := time.Now(); m.searchAgain.Load() || time.Now().Before(giveUp); c.reload() {
+			if m.searchAgain.Swap(false) {
+				giveUp = time.Now().Add(timing.SilentRedial)
+			}
 			if now, err := c.masterOf(c.ctx, key); err == nil && now != m {
 				c.leave(m)
 				return

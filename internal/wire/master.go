@@ -43,6 +43,7 @@ type master struct {
 	unconfirmed unconfirmed
 	sweeper     sweeper
 	searching   atomic.Bool // for where its keys have gone, on a cluster
+	searchAgain atomic.Bool // there is new cause to
 }
 
 func newMaster(s *Sender, rdb redis.UniversalClient, closed func() bool) *master {
