@@ -126,6 +126,9 @@ func (s *sim) addReplica(sh *simredis.Shard) {
 	}
 	s.note("%s is behind", replica)
 	s.mayPauseNewClients(end - s.Now() + otherReplica)
+	if s.kind == hosted { // where offsets are hidden, a new Client counts it, and records that for the others
+		s.mayPause(nil, end-s.Now()+otherReplica)
+	}
 	replica.Lag = 2500 * time.Millisecond
 	s.Until(200*time.Millisecond, func() bool {
 		sh.Master.WriteOtherData()

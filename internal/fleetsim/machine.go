@@ -48,6 +48,9 @@ func (s *sim) startMachines() (start time.Duration) {
 		s.spawn(s.newMachine("idle"), 0, func(c *caller) { c.wakeFromIdle(busy, idle.Done()) })
 		for _, f := range s.draw(whileIdle, s.Rand.IntN(3)) {
 			s.strikeAfter(s.Between(35*time.Second, start-15*time.Second), f)
+			if f.name == "restart" { // no Client may have stayed to see the master confirmed, or its replicas come back
+				s.After(start, func() { s.mayPause(nil, otherReplica) })
+			}
 		}
 	}
 	for i := range pick(s.Rand, 1, 1, 1, 2, 3) {

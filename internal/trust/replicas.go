@@ -128,7 +128,8 @@ func (r *Replicas) See(now time.Time, list probe.List, meeting bool) {
 		inStep := !loading(list, replica) && replica.Lag <= timing.ReplicaReport
 		// A replica that is far behind reports as often as any other. The record tells which one another Client saw come.
 		catchingUp := !m.unrecorded && replica.Offset < list.Offset && !slices.ContainsFunc(r.members, awaited)
-		if meeting && m.Standing == probe.Seen && inStep && !catchingUp {
+		isBack := m.Standing == probe.Missing && replica.Offset >= list.Offset // since the last Client left
+		if meeting && inStep && (m.Standing == probe.Seen && !catchingUp || isBack) {
 			r.admit(m, now)
 		}
 	}

@@ -144,7 +144,8 @@ func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
 
 // recover follows a batch that has failed as a whole. Where that says nothing of the master, its calls go again.
 func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
-	again, mostDetours := true, maxDetours
+	var again bool
+	mostDetours := maxDetours
 	for i := range calls {
 		calls[i].Resent = calls[i].Resent || c.MayResend()
 	}
