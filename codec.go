@@ -18,6 +18,12 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
+// PlainJSON is encoding/json with none of the default encoding's checks. Pass
+// it to [Encoding] where JSON's losses are acceptable: unexported fields go, a
+// number inside an interface comes back as a float64, and an update drops the
+// stored members that T does not know. Each encoding reads what the other stored.
+var PlainJSON Codec = codec.Plain{}
+
 // coder stores the values of one call.
 type coder[T any] struct {
 	Codec
@@ -54,8 +60,17 @@ func (c *coder[T]) decodeForUpdate(record script.Record) (value T, err error) {
 	return value, err
 }
 
-// encode also decodes, so that nothing is stored that would not be read back.
+// encode is for a value that a callback has produced.
 func (c *coder[T]) encode(value *T) (data string, decoded T, err error) {
+	data, decoded, err = c.tryEncode(value)
+	if err != nil {
+		return "", decoded, &Error{Name: c.name, Kind: ErrInvalid, Cause: err, Ran: true}
+	}
+	return data, decoded, nil
+}
+
+// tryEncode also decodes, so that nothing is stored that would not be read back.
+func (c *coder[T]) tryEncode(value *T) (data string, decoded T, err error) {
 	encoded, err := c.Marshal(value)
 	if err != nil {
 		err = fmt.Errorf("the value cannot be encoded: %w", err)
@@ -67,17 +82,14 @@ func (c *coder[T]) encode(value *T) (data string, decoded T, err error) {
 			err = codec.Compare(value, &decoded)
 		}
 		if err == nil && c.stored != nil {
-			encoded, err = codec.KeepUnknown(c.stored, c.loaded, encoded, &decoded)
+			encoded, err = codec.KeepUnknown(c.stored, c.loaded, encoded, value, &decoded)
 			data = string(encoded)
 		}
 	}
 	if err == nil && len(encoded) > maxEncoded {
 		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
 	}
-	if err != nil {
-		return "", decoded, &Error{Name: c.name, Kind: ErrInvalid, Cause: err, Ran: true}
-	}
-	return data, decoded, nil
+	return data, decoded, err
 }
 
 func (c *coder[T]) unmarshal(data []byte) (T, error) {

@@ -8,19 +8,24 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
-	"time"
 	"unicode/utf8"
 )
 
 // Compare returns an error that names the first part of a value that its
-// decoded copy lacks. Equal numbers are equal, nil and empty are alike, a type's
-// own marshaller is trusted, and a field tagged `json:"-"` may go.
+// decoded copy lacks. Equal numbers are equal, nil and empty are alike, and a
+// field tagged `json:"-"` may go. A type is trusted with what its own marshaller
+// writes, and with the unexported fields that its own unmarshaller builds.
 func Compare[T any](value, decoded *T) error {
 	c := comparison{trusting: true}
 	if d := c.values(reflect.ValueOf(value).Elem(), reflect.ValueOf(decoded).Elem()); d != nil {
-		return fmt.Errorf("JSON would not keep %v%.200s: %s", reflect.TypeFor[T](), d.path, d.why)
+		return fmt.Errorf("JSON would not keep %v%.200s: %s (Encoding(guard.PlainJSON) accepts the loss)", reflect.TypeFor[T](), d.path, d.why)
 	}
 	return nil
+}
+
+// identical compares what two pointers of one type point to, and trusts no type.
+func identical(a, b any) bool {
+	return new(comparison).values(reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()) == nil
 }
 
 type difference struct{ path, why string }
@@ -52,6 +57,9 @@ func (c *comparison) values(a, b reflect.Value) *difference {
 	if c.trusting && a.CanInterface() && typeOf(a.Type()).marshalsItself(a) {
 		return c.marshalled(a, b)
 	}
+	if c.trusting && !a.CanInterface() && rebuilt(a, b) {
+		return nil
+	}
 	switch a.Kind() {
 	case reflect.Struct:
 		return c.fields(a, b)
@@ -77,6 +85,22 @@ func (c *comparison) values(a, b reflect.Value) *difference {
 	return unless(a.Equal(b))
 }
 
+// rebuilt reports whether an unexported part has lost nothing: it had nothing, or
+// it is an index that decoding has filled. A number or a string that comes back
+// as another may be data that a default has replaced, so that is a loss.
+func rebuilt(a, b reflect.Value) bool {
+	switch a.Kind() {
+	case reflect.Map, reflect.Slice:
+		return a.Len() == 0 || b.Len() > 0
+	case reflect.Pointer:
+		return a.IsNil() || b.Elem().Kind() == reflect.Struct && !b.Elem().IsZero()
+	case reflect.Struct:
+		return false // if it is embedded, some of its fields may be exported
+	default:
+		return a.IsZero()
+	}
+}
+
 // unless says nothing of the values, which may be secret.
 func unless(equal bool) *difference {
 	if equal {
@@ -87,9 +111,10 @@ func unless(equal bool) *difference {
 
 func (c *comparison) references(a, b reflect.Value) *difference {
 	if a.Kind() == reflect.Pointer && (a.IsNil() || b.IsNil()) {
-		return unless(a.IsNil() == b.IsNil())
+		return unless(empty(a) && empty(b))
 	}
-	if c.depth++; c.depth > suspiciousDepth && c.visited == nil {
+	c.depth++
+	if c.depth > suspiciousDepth && c.visited == nil {
 		c.visited = map[visit]bool{}
 	}
 	defer func() { c.depth-- }()
@@ -195,15 +220,19 @@ func (c *comparison) dynamic(a, b reflect.Value) *difference {
 	return &difference{why: why + "; give the field its own type"}
 }
 
+// empty reports whether v is nil, has no elements, or only points to such a value.
 func empty(v reflect.Value) bool {
-	switch v.Kind() {
-	case reflect.Slice, reflect.Map:
-		return v.Len() == 0
-	case reflect.Pointer:
-		return v.IsNil()
-	default:
-		return !v.IsValid()
+	for range suspiciousDepth { // pointers can form a cycle
+		switch v.Kind() {
+		case reflect.Slice, reflect.Map:
+			return v.Len() == 0
+		case reflect.Pointer, reflect.Interface:
+			v = v.Elem()
+		default:
+			return !v.IsValid()
+		}
 	}
+	return false
 }
 
 func sameNumber(v reflect.Value, text string) bool {
@@ -217,35 +246,4 @@ func sameNumber(v reflect.Value, text string) bool {
 		return err == nil && f == v.Float()
 	}
 	return false
-}
-
-// marshalled compares values that a marshaller has encoded. That is trusted, if
-// it is the type's own, and if it was called at all.
-func (c *comparison) marshalled(a, b reflect.Value) *difference {
-	if a.Type() == reflect.TypeFor[time.Time]() { // its marshaller drops the seconds of a zone
-		return unless(a.Interface().(time.Time).Equal(b.Interface().(time.Time)))
-	}
-	for _, embedded := range typeOf(a.Type()).embeddedMarshallers {
-		if d := c.fields(a, b); d != nil && sameJSON(a, a.Field(embedded)) {
-			d.why = fmt.Sprintf("only the embedded %v is encoded, by its own marshaller; give that field a name", a.Field(embedded).Type())
-			return d
-		}
-	}
-	// A field that is hidden by another of its name is left out.
-	return unless(!b.IsZero() || a.IsZero() || sameJSON(a, b))
-}
-
-func sameJSON(a, b reflect.Value) bool {
-	encode := func(v reflect.Value) []byte {
-		if v.CanAddr() {
-			v = v.Addr()
-		}
-		if !v.CanInterface() {
-			return nil
-		}
-		data, _ := json.Marshal(v.Interface()) // one that fails differs from one that has been encoded
-		return data
-	}
-	first, second := encode(a), encode(b)
-	return bytes.Equal(first, second) || !b.CanInterface()
 }

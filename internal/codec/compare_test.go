@@ -98,7 +98,6 @@ func TestWhatJSONWouldChangeIsNamed(t *testing.T) {
 		when time.Time
 		hook func()
 	}
-	var nothing []int
 	for want, err := range map[string]error{
 		"account.Balance: only the embedded time.Time":       roundTrip(account{time.Now(), 5}),
 		"[0].Balance: only the embedded":                     roundTrip([]*account{{Balance: 5}}),
@@ -114,9 +113,9 @@ func TestWhatJSONWouldChangeIsNamed(t *testing.T) {
 		"[0]: the string is not UTF-8":                       roundTrip([1]string{"\xff"}),
 		"the key is not UTF-8":                               roundTrip(map[string]int{"\xff": 1}),
 		"time.Time: it reads back":                           roundTrip(time.Now().In(time.FixedZone("", 1172))),
-		"*[]int: it reads back":                              roundTrip(&nothing),
 	} {
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, "PlainJSON")
 	}
 }
 

@@ -33,3 +33,12 @@ func (JSON) Unmarshal(data []byte, v any) error {
 	}
 	return nil
 }
+
+// Plain is encoding/json as it is.
+type Plain struct{}
+
+// Marshal is json.Marshal.
+func (Plain) Marshal(v any) ([]byte, error) { return json.Marshal(v) }
+
+// Unmarshal is json.Unmarshal.
+func (Plain) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }

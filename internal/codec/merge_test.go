@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,7 +23,8 @@ func update[T any](t require.TestingT, stored string, change func(*T)) (string, 
 	updated, err := codec.JSON{}.Marshal(&value)
 	require.NoError(t, err)
 	require.NoError(t, codec.JSON{}.Unmarshal(updated, &decoded))
-	merged, err := codec.KeepUnknown([]byte(stored), loaded, updated, &decoded)
+	require.NoError(t, codec.Compare(&value, &decoded))
+	merged, err := codec.KeepUnknown([]byte(stored), loaded, updated, &value, &decoded)
 	return string(merged), err
 }
 
@@ -61,13 +63,29 @@ func TestUnknownMembersSurviveAnUpdate(t *testing.T) {
 		"a list grows":             {list, func(o *older) { o.List = slices.Insert(o.List, 0, item{}) }, `{"List":[{},{"N":1,"x":1},{"N":2,"x":2},{"N":3}]}`},
 		"a list shrinks and turns": {list, func(o *older) { o.List = []item{{3}, {2}} }, `{"List":[{"N":3},{"N":2,"x":2}]}`},
 		"a plain element changes":  {list, func(o *older) { o.List[2].N = 4 }, `{"List":[{"N":1,"x":1},{"N":2,"x":2},{"N":4}]}`},
-		"another element changes":  {list, func(o *older) { o.List[0].N = 4 }, ""},
-		"one of two twins goes":    {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List = o.List[1:] }, ""},
-		"an element moves out":     {list, func(o *older) { o.Inner, o.List = o.List[0], o.List[1:] }, ""},
-		"a whole list moves out":   {`{"List":[{"N":1,"x":1}]}`, func(o *older) { o.Inner, o.List = o.List[0], nil }, ""},
-		"a key is renamed":         {`{"ByKey":{"a":{"N":1,"x":1}}}`, func(o *older) { o.ByKey = map[string]item{"b": {1}} }, ""},
-		"fields rotate":            {`{"Inner":{"N":1,"x":1}}`, func(o *older) { o.Next, o.Inner = &item{1}, item{2} }, ""},
-		"all elements change":      {`{"List":[{"N":1},{"N":2,"x":1}]}`, func(o *older) { o.List = []item{{2}, {3}} }, ""},
+		"another element changes":  {list, func(o *older) { o.List[0].N = 4 }, `{"List":[{"N":4,"x":1},{"N":2,"x":2},{"N":3}]}`},
+		"one changes, the end grows": {
+			list, func(o *older) { o.List = []item{{4}, {2}, {3}, {5}} }, `{"List":[{"N":4,"x":1},{"N":2,"x":2},{"N":3},{"N":5}]}`,
+		},
+		"one changes as others move": {list, func(o *older) { o.List = []item{{4}, {3}, {2}} }, ""},
+		"one changes, but which":     {`{"List":[{"N":1,"x":1},{"N":2,"x":2}]}`, func(o *older) { o.List = []item{{3}} }, ""},
+		"one changes, one is new":    {`{"List":[{"N":1,"x":1}]}`, func(o *older) { o.List = []item{{2}, {3}} }, ""},
+		"one of two twins changes":   {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List[0].N = 1 }, `{"List":[{"N":1,"x":1},{"x":2}]}`},
+		"twins shift":                {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List = []item{{1}, {}, {}} }, `{"List":[{"N":1},{"x":1},{"x":2}]}`},
+		"omitempty is new":           {`{"List":[{"N":0},{"N":0}]}`, func(o *older) { o.List[1].N = 1 }, `{"List":[{"N":0},{"N":1}]}`},
+		"empty members block nothing": {
+			`{"List":[{"N":1,"x":0},{"N":2,"x":{"y":["",false,"0001-01-01T00:00:00Z"]}},{"N":3,"x":null}]}`, func(o *older) { o.Inner, o.List = o.List[0], []item{{3}, {7}} },
+			`{"Inner":{"N":1},"List":[{"N":3,"x":null},{"N":7}]}`,
+		},
+		"names and strings with escapes": {
+			"{ \"N\\u0061me\" : \"a\",\n\"x\\\"\":\"]\\\\\" }", func(o *older) { o.Name = `"}` }, `{"Name":"\"}","x\"":"]\\"}`,
+		},
+		"one of two twins goes":  {`{"List":[{"x":1},{"x":2}]}`, func(o *older) { o.List = o.List[1:] }, ""},
+		"an element moves out":   {list, func(o *older) { o.Inner, o.List = o.List[0], o.List[1:] }, ""},
+		"a whole list moves out": {`{"List":[{"N":1,"x":1}]}`, func(o *older) { o.Inner, o.List = o.List[0], nil }, ""},
+		"a key is renamed":       {`{"ByKey":{"a":{"N":1,"x":1}}}`, func(o *older) { o.ByKey = map[string]item{"b": {1}} }, ""},
+		"fields rotate":          {`{"Inner":{"N":1,"x":1}}`, func(o *older) { o.Next, o.Inner = &item{1}, item{2} }, ""},
+		"all elements change":    {`{"List":[{"N":1},{"N":2,"x":1}]}`, func(o *older) { o.List = []item{{2}, {3}} }, ""},
 		"one empties as another goes": {
 			`{"Inner":{"N":1,"x":1},"ByKey":{"a":{"N":2,"x":2}}}`, func(o *older) { *o = older{} }, `{"Inner":{"x":1}}`,
 		},
@@ -97,6 +115,9 @@ func TestUnknownMembersFollowElementsThatAnUnmarshallerSorts(t *testing.T) {
 	got, err := update(t, `[{"N":2,"x":2},{"N":1,"x":1}]`, func(*sorted) {})
 	require.NoError(t, err)
 	assert.JSONEq(t, `[{"N":1,"x":1},{"N":2,"x":2}]`, got)
+
+	_, err = update(t, `[{"N":3,"x":3},{"n":2,"x":2},{"n":1,"x":1}]`, func(*sorted) {})
+	require.ErrorContains(t, err, "cannot be followed", "two are spelled so that they cannot be recognised")
 }
 
 // renamed still reads the name that its field once had.
@@ -113,6 +134,41 @@ func TestMemberThatAnUnmarshallerReadsIsNotUnknown(t *testing.T) {
 	got, err := update(t, `{"Old":5,"x":1}`, func(r *renamed) { r.New++ })
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"New":6,"x":1}`, got)
+}
+
+// nested still reads an object that it once had.
+type nested struct{ New int }
+
+func (n *nested) UnmarshalJSON(data []byte) error {
+	var both struct {
+		New int
+		Old struct{ N int }
+	}
+	err := json.Unmarshal(data, &both)
+	n.New = both.New + both.Old.N
+	return err
+}
+
+func TestOnlyWhatAnUnmarshallerReadsIsDropped(t *testing.T) {
+	got, err := update(t, `{"Old":{"N":5},"x":{"N":1}}`, func(n *nested) { n.New++ })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"New":6,"x":{"N":1}}`, got)
+
+	many := "[" + strings.Repeat(`{"Old":5,"x":1},`, 500) + "{}]"
+	got, err = update(t, many, func(list *[]renamed) { (*list)[500].New = 1 })
+	require.NoError(t, err)
+	assert.JSONEq(t, "["+strings.Repeat(`{"New":5,"x":1},`, 500)+`{"New":1}]`, got)
+}
+
+func TestKeysOfALargeMapKeepTheirUnknownMembers(t *testing.T) {
+	var members []string
+	for i := range 40 {
+		members = append(members, fmt.Sprintf(`"K%d":{"x":%[1]d},"k%[1]d":{"y":%[1]d}`, i))
+	}
+	rest := strings.Join(members, ",")
+	got, err := update(t, `{"a":{"x":1},`+rest+`}`, func(m *map[string]item) { delete(*m, "a"); (*m)["A"] = item{} })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"A":{},`+rest+`}`, got)
 }
 
 func TestNewerProgramFindsItsFieldsAfterAnOlderOnesUpdate(t *testing.T) {

@@ -1,130 +1,127 @@
 package codec
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
-	"reflect"
 	"slices"
+	"strings"
 )
 
-// arrays follows an element only if the update has left it as it was, wherever
-// it has moved. One that has changed cannot be told from a new one in its place.
-func (m *merger) arrays(path string, stored, loaded, updated json.RawMessage) json.RawMessage {
-	was, seen, now := parse[[]json.RawMessage](stored), parse[[]json.RawMessage](loaded), parse[[]json.RawMessage](updated)
-	if len(was) > len(seen) { // a Go array that is too short
-		m.kept = append(m.kept, path)
-		if len(now) != len(seen) {
-			return m.refuse(path)
-		}
+const (
+	cannotFollow = "the stored array%.200s has elements with members that the type does not know, which cannot be followed through this update"
+	cannotMove   = "the stored object%.200s has members that the type does not know, and cannot be moved"
+)
+
+func (m *merger) refuse(n *node, format string) {
+	if m.err == nil {
+		path, _ := m.loaded.pathTo(n)
+		m.err = fmt.Errorf(format+wayOut, path)
 	}
-	type element struct {
-		index int
-		whole json.RawMessage // with its unknown members
-	}
-	unmatched := map[string][]element{} // by what T saw
-	for i := range min(len(was), len(seen)) {
-		// An unmarshaller may have sorted them.
-		from := slices.IndexFunc(was[i:], func(candidate json.RawMessage) bool { return agree(candidate, seen[i]) })
-		if from > 0 {
-			was[i], was[i+from] = was[i+from], was[i]
-		}
-		whole := m.values(fmt.Sprintf("%s[%d]", path, i), was[i], seen[i], seen[i])
-		if from < 0 && !bytes.Equal(whole, seen[i]) {
-			return m.refuse(path)
-		}
-		unmatched[string(seen[i])] = append(unmatched[string(seen[i])], element{i, whole})
-	}
-	added, shifted, matched := false, false, map[string]json.RawMessage{}
-	for i, text := range now {
-		if twins := unmatched[string(text)]; len(twins) > 0 {
-			now[i], unmatched[string(text)], matched[string(text)] = twins[0].whole, twins[1:], twins[0].whole
-			shifted = shifted || twins[0].index != i && !bytes.Equal(twins[0].whole, text)
-		} else {
-			added = true
-		}
-	}
-	for text, left := range unmatched {
-		for _, gone := range left {
-			// Elements may have been changed, or a twin may have been removed in this one's place.
-			hasUnknown := string(gone.whole) != text
-			if twin := matched[text]; added && (hasUnknown || shifted) || twin != nil && !bytes.Equal(twin, gone.whole) {
-				return m.refuse(path)
-			}
-			if hasUnknown {
-				m.leave(fmt.Sprintf("%s[%d]", path, gone.index), json.RawMessage(text))
+}
+
+// follow returns, for each updated element, the loaded one that it was. Unchanged
+// elements are matched first, and the rest by position if none has moved.
+func (m *merger) follow(loaded, updated *node) (from []int) {
+	from, moved := m.match(loaded, updated, nil)
+	if !moved {
+		// If the length has changed, only an unchanged element shows that those before it are where they were.
+		inPlace := len(loaded.parts) == len(updated.parts)
+		for i := len(from) - 1; i >= 0; i-- {
+			inPlace = inPlace || from[i] != none
+			if inPlace {
+				from[i] = i
 			}
 		}
 	}
-	return format(append(now, was[min(len(was), len(seen)):]...))
-}
-
-// agree reports whether seen can be what T made of stored: where both are
-// objects, the plain members that they share are equal.
-func agree(stored, seen json.RawMessage) bool {
-	if bytes.Equal(stored, seen) {
-		return true
+	gone := unmatched(from, len(loaded.parts))
+	if len(gone) == 0 && len(loaded.parts) == len(updated.parts) {
+		return from
 	}
-	others := parse[map[string]json.RawMessage](seen)
-	for name, member := range parse[map[string]json.RawMessage](stored) {
-		var a, b any
-		if other := others[name]; other != nil && other[0] != '{' && other[0] != '[' && string(member) != "null" && !bytes.Equal(member, other) &&
-			(json.Unmarshal(member, &a) != nil || json.Unmarshal(other, &b) != nil || !reflect.DeepEqual(a, b)) {
-			return false
+
+	// What seems to have gone may be what seems new, or may have become what seems to have moved.
+	if len(gone) > 0 && slices.Contains(from, none) {
+		for i, source := range from {
+			if source != none && source != i && loaded.parts[source].matters() {
+				m.refuse(loaded, cannotFollow)
+			}
+		}
+		if slices.ContainsFunc(gone, func(i int) bool { return loaded.parts[i].matters() }) {
+			m.refuse(loaded, cannotFollow)
 		}
 	}
-	return true
+	m.checkTwins(loaded, updated, from)
+	for _, i := range gone {
+		loaded.parts[i].each(m.leave)
+	}
+	return from
 }
 
-func (m *merger) refuse(path string) json.RawMessage {
-	m.err = fmt.Errorf("the stored array%.200s has elements with members that the type does not know, "+
-		"which cannot be followed through this update%s", path, wayOut)
-	return json.RawMessage("[]")
-}
-
-// leave notes that what T saw at path has changed or gone.
-func (m *merger) leave(path string, seen json.RawMessage) {
-	if m.left == nil {
-		m.left = map[string]string{}
+// checkTwins refuses an update that removes some of several elements that differ
+// only in their unknown members. Nothing says which it has removed.
+func (m *merger) checkTwins(loaded, updated *node, from []int) {
+	prints, change := m.prints(loaded, nil), map[uint64]int{}
+	for _, i := range unmatched(from, len(prints)) {
+		change[prints[i]]++
 	}
-	if len(seen) > len("{}") {
-		m.left[string(seen)] = path
-	}
-}
-
-// checkMoves refuses an update that has put such an object somewhere else.
-func (m *merger) checkMoves(loaded, updated []byte) error {
-	if len(m.left) == 0 {
-		return nil
-	}
-	counts := map[string]int{}
-	eachObject(updated, func(object []byte) { m.count(counts, object, 1) })
-	eachObject(loaded, func(object []byte) { m.count(counts, object, -1) })
-	for seen, path := range m.left {
-		if counts[seen] >= 0 {
-			return fmt.Errorf("the stored object%.200s has members that the type does not know, and cannot be moved%s", path, wayOut)
+	remain := map[uint64]bool{}
+	for i, fingerprint := range m.prints(updated, nil) {
+		remain[fingerprint] = true
+		// Such twins may differ to T, so it also matters which one is new.
+		if from[i] == none && len(m.unsteady) > 0 {
+			change[fingerprint]++
 		}
 	}
-	return nil
-}
-
-func (m *merger) count(counts map[string]int, object []byte, n int) {
-	if _, left := m.left[string(object)]; left {
-		counts[string(object)] += n
+	first := map[uint64]string{}
+	for i, fingerprint := range prints {
+		if change[fingerprint] == 0 || !remain[fingerprint] {
+			continue
+		}
+		text := unknownText(&loaded.parts[i])
+		if other, found := first[fingerprint]; found && other != text {
+			m.refuse(loaded, cannotFollow)
+		}
+		first[fingerprint] = text
 	}
 }
 
-func eachObject(data []byte, f func([]byte)) {
-	var starts []int64
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
-		switch end := decoder.InputOffset(); token {
-		case json.Delim('{'):
-			starts = append(starts, end-1)
-		case json.Delim('}'):
-			f(data[starts[len(starts)-1]:end])
-			starts = starts[:len(starts)-1]
+// unknownText returns the unknown members in n that matter, in a form that is only good for comparing.
+func unknownText(n *node) string {
+	var text strings.Builder
+	n.each(func(owner *node) {
+		if !owner.matters() {
+			return
+		}
+		text.WriteString(owner.key + "{")
+		for _, part := range owner.unknown.parts {
+			if !part.isEmpty() {
+				text.WriteString(part.key + part.text + ",")
+			}
+		}
+	})
+	return text.String()
+}
+
+// leave notes that a loaded object has changed or gone.
+func (m *merger) leave(n *node) {
+	if n.matters() && n.isObject() && n.text != "{}" {
+		m.left[n.text] = n
+	}
+}
+
+// checkMoves refuses an update that has put such an object somewhere else, where its unknown members would be missing.
+func (m *merger) checkMoves() {
+	fewer := map[*node]int{}
+	count := func(tree *node, step int) {
+		tree.each(func(n *node) {
+			if n.isObject() && m.left[n.text] != nil {
+				fewer[m.left[n.text]] += step
+			}
+		})
+	}
+	count(m.loaded, 1)
+	count(m.updated, -1)
+	for n, by := range fewer {
+		if by <= 0 {
+			m.refuse(n, cannotMove)
 		}
 	}
 }

@@ -18,10 +18,12 @@ var (
 type typeInfo struct {
 	// Whether it has a marshaller, as a value or only behind a pointer, and an unmarshaller.
 	byValue, byPointer bool
+	unmarshals         bool // it has an unmarshaller, with or without a marshaller
 
 	fields              []reflect.StructField // but for those that may go
 	exports             bool
 	embeddedMarshallers []int // fields whose marshaller the struct may have inherited
+	names               fieldNames
 }
 
 var plain typeInfo
@@ -34,7 +36,11 @@ func typeOf(t reflect.Type) *typeInfo {
 		return known.(*typeInfo)
 	}
 	info, pointer := &typeInfo{}, reflect.PointerTo(t)
-	if pointer.Implements(jsonUnmarshaler) || pointer.Implements(textUnmarshaler) {
+	info.unmarshals = pointer.Implements(jsonUnmarshaler) || pointer.Implements(textUnmarshaler)
+	if t.Kind() == reflect.Struct {
+		info.names = namesOf(t)
+	}
+	if info.unmarshals {
 		info.byValue, info.byPointer = marshals(t), marshals(pointer)
 	}
 	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
@@ -43,12 +49,22 @@ func typeOf(t reflect.Type) *typeInfo {
 			info.embeddedMarshallers = append(info.embeddedMarshallers, i)
 		}
 		info.exports = info.exports || field.IsExported() || field.Anonymous
-		if field.Name != "_" && field.Tag.Get("json") != "-" {
+		if field.Name != "_" && field.Tag.Get("json") != "-" && !isProtobufCache(t, field) {
 			info.fields = append(info.fields, field)
 		}
 	}
 	types.Store(t, info)
 	return info
+}
+
+// isProtobufCache reports whether a field is one in which a generated message
+// caches its type or its size. Its other unexported fields hold data.
+func isProtobufCache(t reflect.Type, field reflect.StructField) bool {
+	if field.Name != "state" && field.Name != "sizeCache" {
+		return false
+	}
+	_, isMessage := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	return isMessage && t.Field(0).Type.Name() == "MessageState"
 }
 
 func marshals(t reflect.Type) bool { return t.Implements(jsonMarshaler) || t.Implements(textMarshaler) }

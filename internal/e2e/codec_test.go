@@ -99,10 +99,13 @@ func TestOlderProgramKeepsANewerOnesFields(t *testing.T) {
 		require.NoError(e, current.WithLock(e.ctx, func(v *newer) error { *v = newer{1, 2, []item{{3, 4}}}; return nil }))
 		require.NoError(e, old.WithLock(e.ctx, func(*older) error { return nil }))
 		require.NoError(e, old.WithLock(e.ctx, func(v *older) error { v.N = 9; return nil }))
-		require.ErrorIs(e, old.WithLock(e.ctx, func(v *older) error { v.N, v.Items[0].N = 0, 0; return nil }), guard.ErrInvalid)
+		require.NoError(e, old.WithLock(e.ctx, func(v *older) error { v.Items[0].N = 5; return nil }))
+		err := old.WithLock(e.ctx, func(v *older) error { v.Items = []struct{ N int }{{6}, {7}}; return nil })
+		require.ErrorIs(e, err, guard.ErrInvalid)
+		require.ErrorContains(e, err, "PlainJSON")
 		got, err := current.Load(e.ctx)
 		require.NoError(e, err)
-		assert.Equal(e, newer{9, 2, []item{{3, 4}}}, got)
+		assert.Equal(e, newer{9, 2, []item{{5, 4}}}, got)
 	})
 }
 
