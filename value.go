@@ -35,6 +35,7 @@ func NewValue[T any](c *Client, name string, opts ...Option) *Value[T] {
 // With the default encoding, a value that would not be read back as it is, is
 // [ErrInvalid]. Stored members that T does not know are kept, so an older program
 // does not erase a newer one's fields; if they cannot be, that is ErrInvalid too.
+// A member whose field is tagged `json:"-"` is erased.
 func (v *Value[T]) WithLock(ctx context.Context, fn func(*T) error, opts ...Option) error {
 	return v.WithLockContext(ctx, ignoringContext(fn), opts...)
 }
@@ -59,18 +60,47 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}
 		data, _, err := coder.encode(&value)
-		return h.Ticket().Store(h.Token(), v.key(), v.channel(), loaded, data, h.MayReleaseWithCommit()), err
+		return v.write(h, loaded, data), err
 	}))
+}
+
+// Store takes the lock and replaces the whole value, even one that does not
+// decode. Unlike [Value.WithLock], it keeps no stored member that T does not know.
+// Its errors are those of WithLock.
+func (v *Value[T]) Store(ctx context.Context, value T, opts ...Option) error {
+	call, s, err := v.lock.call(ctx, opts)
+	if err != nil {
+		return err
+	}
+	coder := coder[T]{Codec: s.codec, name: call.Name}
+	data, _, err := coder.tryEncode(&value)
+	if err != nil {
+		return invalid(call.Name, err)
+	}
+	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (script.Call, error) {
+		return v.write(h, loaded, data), nil
+	}))
+}
+
+func (v *Value[T]) write(h *engine.Hold, loaded script.Record, data string) script.Call {
+	return h.Ticket().Store(h.Token(), v.key(), v.channel(), loaded, data, h.MayReleaseWithCommit())
 }
 
 // Load returns the stored value, or the zero T. It takes no lock. Where the
 // master has replicas, it returns only what they all have.
+//
+// While locks are paused after a restart of Redis, a value that is missing may
+// have been erased. Load then returns [ErrUnavailable] at once, with the rest of
+// the pause as [Error.RetryAfter]. It returns a value that has survived as usual.
 func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 	call, _, err := v.lock.call(ctx, nil)
 	if err != nil {
 		return value, err
 	}
 	record, err := call.Fetch(ctx, v.key(), true)
+	if err == nil && !record.Found {
+		record, err = call.ConfirmMissing(ctx, v.key())
+	}
 	return v.decode(engine.Sample{Record: record}, err)
 }
 
@@ -80,18 +110,27 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 //
 // It waits out an outage in silence. It goes on after yielding [ErrConflict], for
 // data that does not decode, or [ErrUnavailable], for a server that has never
-// answered. Any other error ends the sequence. All the watchers of a name on one
-// Client share their reads: one a second, and one after each store.
+// answered or for the pause that [Value.Load] describes. Any other error ends the
+// sequence. All the watchers of a name on one Client share their reads: one a
+// second, and one after each store.
 func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, error] {
-	return watch(ctx, &v.lock, func() engine.Topic { return engine.Topic{Channel: v.channel(), Read: v.read} }, v.decode)
+	return watch(ctx, &v.lock, func() engine.Topic { return engine.Topic{Channel: v.channel(), Read: v.reader()} }, v.decode)
 }
 
-func (v *Value[T]) read(ctx context.Context, call *engine.Call, last engine.Sample) (engine.Sample, error) {
-	record, err := call.Fetch(ctx, v.key(), true, last.Writer)
-	if last.Found && record.Writer == last.Writer {
-		return last, err
+// reader returns the Read of a Topic, which only one goroutine calls.
+func (v *Value[T]) reader() func(context.Context, *engine.Call, engine.Sample) (engine.Sample, error) {
+	missing := false // at the last read, in which case a restart has had nothing to erase
+	return func(ctx context.Context, call *engine.Call, last engine.Sample) (engine.Sample, error) {
+		record, err := call.Fetch(ctx, v.key(), true, last.Writer)
+		if err == nil && !record.Found && !missing {
+			record, err = call.ConfirmMissing(ctx, v.key())
+		}
+		missing = err == nil && !record.Found
+		if last.Found && record.Writer == last.Writer {
+			return last, err
+		}
+		return engine.Sample{Record: script.Record{Found: record.Found, Writer: record.Writer, Data: record.Data}}, err
 	}
-	return engine.Sample{Record: script.Record{Found: record.Found, Writer: record.Writer, Data: record.Data}}, err
 }
 
 func (v *Value[T]) decode(sample engine.Sample, err error) (value T, _ error) {
