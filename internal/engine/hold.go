@@ -138,7 +138,9 @@ func (h *Hold) markLost(cause error) bool {
 	if h.phase == granted {
 		return false
 	}
-	h.cancel(ErrLost)
+	if !h.BestEffort {
+		h.cancel(ErrLost)
+	}
 	if h.Leased {
 		h.phase = vacated
 		h.vacate(nil)

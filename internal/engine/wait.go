@@ -191,7 +191,9 @@ func (w *wait) onRefusal(now time.Time, obstacle error, passive bool) error {
 
 // deadline returns when the wait ends, or the zero time.
 func (w *wait) deadline() (at time.Time) {
-	if w.stopped || w.MaxWait == Forever && !w.engine.store.Answered() {
+	// The address may be wrong. A best-effort call waits for a local run then, which may take any time.
+	unreached := w.MaxWait == Forever && !w.BestEffort && !w.engine.store.Answered()
+	if w.stopped || unreached {
 		at = w.tryBegan.Add(timing.OnlyTry + w.firstContact)
 	}
 	switch {

@@ -88,6 +88,7 @@ type Lease struct {
 	TTL, Notice time.Duration
 	Opens       bool // it asks for a new hold
 	Reenters    bool // its owner holds already, so no pause applies
+	BestEffort  bool // a second holder costs only time, so neither a pause nor eviction matters
 }
 
 // Reply is the outcome of a Call.

@@ -23,7 +23,7 @@ func (m *master) refusal(now time.Time, view *monitor.View, call *script.Call) e
 			return err
 		}
 	}
-	if !call.Lease.Opens {
+	if !call.Lease.Opens || call.Lease.BestEffort {
 		return nil
 	}
 	if err := view.Evicts(); err != nil {
@@ -37,7 +37,7 @@ func (m *master) refusal(now time.Time, view *monitor.View, call *script.Call) e
 
 // barred returns why a call's ticket may not become a hold now, or nil.
 func (m *master) barred(now time.Time, view *monitor.View, call *script.Call) error {
-	if call.Lease.Reenters {
+	if call.Lease.Reenters || call.Lease.BestEffort {
 		return nil
 	}
 	entrant := trust.Entrant{TTL: call.Lease.TTL, Notice: call.Lease.Notice, Slot: -1}
