@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"reflect"
@@ -38,6 +39,8 @@ type Client struct {
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := newClient(opts, notNil("the Redis client", !isNil(rdb)))
 	if c.err == nil {
+		c.flights.ID = rand.Text()[:12]
+		c.watchOutages(rdb)
 		c.start(store.New(rdb, c.storeConfig()))
 	}
 	return c

@@ -30,11 +30,23 @@ const (
 	EventLoss          EventType = "loss"           // at most once a hold
 	EventDowngrade     EventType = "downgrade"      // a write lease now only reads
 	EventRelease       EventType = "release"        // Err is set if the hold had been lost
-	EventFlight        EventType = "flight"         // [Flight.Do] is returning Err
+	EventFlight        EventType = "flight"         // [Flight.Do] or [Flight.DoMany] is returning Err
+	EventRefresh       EventType = "refresh"        // the refresh of a stale result has ended, with Err
 
-	// These two concern a master and no call, so they have no Name or Kind.
-	EventPause  EventType = "pause"  // locks are paused; Err is what a call would get
-	EventResume EventType = "resume" // that pause has ended, or the Client has closed or fallen idle
+	// These concern a master and no call, so they have no Name or Kind.
+	EventPause    EventType = "pause"    // locks are paused; Err is what a call would get
+	EventResume   EventType = "resume"   // that pause has ended, or the Client has closed or fallen idle
+	EventFallback EventType = "fallback" // [BestEffort] calls now run locally; Err says why
+	EventRecover  EventType = "recover"  // they share through Redis again, or the Client has closed
+)
+
+// Cache says that a [Flight] has served a result in a way that an option allows.
+type Cache string
+
+// The ways. For [Flight.DoMany], they are that all its keys were local, and that any was stale.
+const (
+	CacheLocal Cache = "local" // from memory, under [KeepLocal]
+	CacheStale Cache = "stale" // past its lifetime, under [ServeStale]
 )
 
 // Event is one thing that happened to a call.
@@ -45,16 +57,17 @@ type Event struct {
 	Err  error
 
 	// Duration counts from the start of the call for EventWait, EventEnter and
-	// EventFlight, from the start of the pause for EventResume, and from entry
-	// for the others.
+	// EventFlight, from the start of what has ended for EventResume, EventRecover
+	// and EventRefresh, and from entry for the others.
 	Duration time.Duration
 
 	Token  int64 // from EventEnter on
 	Shared bool  // for EventFlight: another caller ran it
+	Cache  Cache // for EventFlight; empty for any other result
 
-	// For EventPause and EventResume.
-	Reason PauseReason
-	Server string // the master's address; empty where Sentinel chooses it
+	// For the events that concern a master.
+	Reason PauseReason // of a pause
+	Server string      // the master's address; empty where Sentinel chooses it, and for a fallback outside a cluster
 }
 
 // forEngine returns nil for a nil observer, so that no event is made.

@@ -155,7 +155,7 @@ func Label(text string) Option {
 }
 
 // KeepFor has a [Flight] serve a run's result for d after the run. The option
-// of the call that ran it decides. By default only those who waited get it.
+// of the call that ran it decides. By default only those who waited get it. See also [Keep].
 func KeepFor(d time.Duration) Option {
 	return &option{"KeepFor", flightOptions, atLeast("KeepFor", d, 0), func(s *settings) { s.flight.KeepFor = d }}
 }

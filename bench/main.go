@@ -31,6 +31,7 @@ var (
 	replicas     = flag.Int("replicas", 0, "attach this many replicas to the server")
 	quorum       = flag.Bool("quorum", false, "compare with redsync on three independent servers instead")
 	trips        = flag.Bool("trips", false, "count the round trips of each kind of call instead")
+	cache        = flag.Bool("cache", false, "compare a Flight's KeepLocal hit with rueidis's DoCache instead")
 	scale        = flag.Bool("scale", false, "measure how guard scales instead")
 	sweep        = flag.Bool("sweep", false, "measure instead what clearing dead locks costs a cache; takes minutes")
 	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
@@ -57,6 +58,8 @@ func main() {
 		measureScale(server)
 	case *sweep:
 		measureSweep(s, server)
+	case *cache:
+		compareCaches(server)
 	case *trips:
 		countTrips(s, server)
 	case *quorum:

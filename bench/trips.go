@@ -27,6 +27,10 @@ func countTrips(s *session, server *redistest.Server) {
 		_, _, err := guard.NewFlight[int](client, "flight", guard.KeepFor(time.Hour)).Do(ctx, key, func(context.Context) (int, error) { return 1, nil })
 		return err
 	}
+	doMany := func(prefix string) error {
+		_, err := guard.NewFlight[int](client, "flight", guard.KeepFor(time.Hour)).DoMany(ctx, numbered(prefix, 200), loadAll)
+		return err
+	}
 	fmt.Println("| Uncontended call | Round trips |\n|---|--:|")
 	for _, c := range []struct {
 		name string
@@ -39,6 +43,8 @@ func countTrips(s *session, server *redistest.Server) {
 		}},
 		{"a Flight miss", func() error { misses++; return do(fmt.Sprint(misses)) }},
 		{"a Flight hit", func() error { return do("1") }},
+		{"`DoMany`, 200 misses", func() error { misses++; return doMany(fmt.Sprint(misses, ":")) }},
+		{"`DoMany`, 200 hits", func() error { return doMany("kept:") }},
 		{"a new Client's first hold", func() error {
 			fresh, closeFresh := connectGuard(addr)
 			s.Cleanup(closeFresh)

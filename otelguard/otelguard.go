@@ -47,6 +47,8 @@ type observer struct {
 
 	waits, holds, flights metric.Float64Histogram
 	paused                metric.Int64UpDownCounter
+	fallbacks             metric.Int64UpDownCounter
+	refreshes             metric.Float64Histogram
 	held                  metric.Int64UpDownCounter
 	losses, renewals      metric.Int64Counter
 }
@@ -64,7 +66,10 @@ func New(opts ...Option) guard.Observer {
 	}
 	o.waits = seconds("guard.wait.duration", "Time spent waiting for a lock")
 	o.holds = seconds("guard.hold.duration", "Time from entry to release")
-	o.flights = seconds("guard.flight.duration", "Time spent in Flight.Do")
+	o.flights = seconds("guard.flight.duration", "Time spent in Flight.Do and Flight.DoMany")
+	o.refreshes = seconds("guard.refresh.duration", "Time spent refreshing stale results")
+	o.fallbacks = handled(o.meter.Int64UpDownCounter("guard.fallbacks",
+		metric.WithDescription("Masters without which best-effort Flights run"), metric.WithUnit("{master}")))
 	o.held = handled(o.meter.Int64UpDownCounter("guard.holds", metric.WithDescription("Holds under way"), metric.WithUnit("{hold}")))
 	o.paused = handled(o.meter.Int64UpDownCounter("guard.pauses", metric.WithDescription("Pauses under way"), metric.WithUnit("{pause}")))
 	o.losses = handled(o.meter.Int64Counter("guard.losses", metric.WithDescription("Holds that ended early"), metric.WithUnit("{hold}")))
@@ -130,7 +135,16 @@ func (o *observer) Observe(ctx context.Context, e guard.Event) context.Context {
 	case guard.EventResume:
 		o.paused.Add(ctx, -1, metric.WithAttributes(attribute.String("guard.reason", string(e.Reason))))
 	case guard.EventFlight:
+		if e.Cache != "" {
+			outcome = append(outcome, attribute.String("guard.cache", string(e.Cache)))
+		}
 		o.flights.Record(ctx, e.Duration.Seconds(), with(append(outcome, attribute.Bool("guard.shared", e.Shared))...))
+	case guard.EventRefresh:
+		o.refreshes.Record(ctx, e.Duration.Seconds(), with(outcome...))
+	case guard.EventFallback:
+		o.fallbacks.Add(ctx, 1)
+	case guard.EventRecover:
+		o.fallbacks.Add(ctx, -1)
 	}
 	return ctx
 }

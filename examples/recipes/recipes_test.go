@@ -79,9 +79,12 @@ func TestEncodeAll(t *testing.T) {
 func TestPage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, renders := guardtest.New(t), new(atomic.Int32)
-		for _, want := range []string{"1", "1", "2"} {
+		for _, want := range []string{"1", "1", "1", "2"} { // the third is stale, and starts a refresh
 			onFleet(t, c, func(c *guard.Client) error {
-				html, err := Page(t.Context(), c, "/", func(context.Context) (string, error) { return fmt.Sprint(renders.Add(1)), nil })
+				html, err := Page(t.Context(), c, "/", func(context.Context) (string, error) {
+					time.Sleep(time.Second)
+					return fmt.Sprint(renders.Add(1)), nil
+				})
 				assert.Equal(t, want, html)
 				return err
 			})

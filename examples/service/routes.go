@@ -43,6 +43,7 @@ func (s *service) routes() http.Handler {
 		return next, s.setConfig(r.Context(), next)
 	}))
 	mux.Handle("GET /rates", endpoint(func(r *http.Request) (any, error) { return s.board.Load(r.Context()) }))
+	mux.Handle("GET /quotes/{currency}", endpoint(func(r *http.Request) (any, error) { return s.quote(r.Context(), r.PathValue("currency")) }))
 	mux.Handle("GET /leader", endpoint(func(r *http.Request) (any, error) {
 		leader, err := s.election.Leader(r.Context())
 		return map[string]string{"leader": leader.Value, "self": s.name}, err

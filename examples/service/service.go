@@ -28,6 +28,8 @@ type service struct {
 	provider   *guard.Semaphore[provider]
 	election   *guard.Election[string]
 	board      *guard.Value[board]
+	quotes     *guard.Flight[quote]
+	fetch      provider
 }
 
 func newService(client *guard.Client, name string, fetch provider, metrics http.Handler) *service {
@@ -39,6 +41,8 @@ func newService(client *guard.Client, name string, fetch provider, metrics http.
 		provider: guard.NewSemaphore(client, "provider", defaultProviderLimit, fetch, guard.MaxWait(maxWait)),
 		election: guard.NewElection[string](client, "leader"),
 		board:    guard.NewValue[board](client, "board", guard.MaxWait(maxWait)),
+		quotes:   newQuotes(client),
+		fetch:    fetch,
 	}
 	s.provider.SetLimit(0) // until the config is read, as its limit may be below the default
 	return s

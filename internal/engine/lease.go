@@ -29,7 +29,7 @@ func LeaseAll(ctx context.Context, calls ...*Call) (leased Holds, err error) {
 	}
 	defer func() {
 		if leased == nil {
-			holds.abandon()
+			holds.Abandon()
 		}
 	}()
 	ctx = context.WithoutCancel(ctx)

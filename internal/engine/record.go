@@ -36,21 +36,15 @@ func (c *Call) finishFetch(ctx context.Context, reply any, key string, durable b
 	return record, nil
 }
 
-// TryAndFetch takes the lock if it is free and its record is not kept, and reads
-// that record in the same round trip. Without a hold, it reads only a Durable one.
-func (c *Call) TryAndFetch(ctx context.Context, load script.Load) (held *Hold, record script.Record, err error) {
-	holds, loaded, err := tryAll(ctx, []*Call{c}, load)
-	switch {
-	case err != nil || len(holds) == 0 && !load.Durable:
+// tryAndFetch takes the lock if it is free, and reads its record in the same round trip.
+func (c *Call) tryAndFetch(ctx context.Context, key string) (held *Hold, record script.Record, err error) {
+	holds, loaded, err := tryAll(ctx, []*Call{c}, script.Load{Key: key})
+	if err != nil || len(holds) == 0 {
 		return nil, record, err
-	case loaded == nil:
-		record, err = c.Fetch(ctx, load.Key, true)
-		return nil, record, err
-	case len(holds) > 0:
-		defer holds[0].endUnless(&held)
 	}
-	record, err = c.finishFetch(ctx, loaded.Reply, load.Key, load.Durable)
-	if err != nil || len(holds) == 0 || holds[0].Loss() != nil {
+	defer holds[0].endUnless(&held)
+	record, err = c.finishFetch(ctx, loaded.Reply, key, false)
+	if err != nil || holds[0].Loss() != nil {
 		return nil, record, err
 	}
 	return holds[0], record, nil
@@ -76,7 +70,7 @@ func (c *Call) AcquireAndRead(ctx context.Context, read func() error) (held *Hol
 // notKept says that MinHold was not confirmed.
 func (c *Call) Update(ctx context.Context, key string, change func(*Hold, script.Record) (script.Call, error)) (err, notKept error) {
 	defer c.leavePlace()
-	h, loaded, err := c.TryAndFetch(ctx, script.Load{Key: key})
+	h, loaded, err := c.tryAndFetch(ctx, key)
 	for h == nil && err == nil {
 		h, err = c.AcquireAndRead(ctx, func() (err error) {
 			loaded, err = c.Fetch(ctx, key, false) // the replicas have the grant, and so all before it
@@ -113,15 +107,27 @@ func (h *Hold) MayReleaseWithCommit() bool { return h.MinHold == 0 && !h.holding
 // ctx nor Close stops it: it tries while the hold lasts, for about a TTL at most.
 // On failure, inDoubt says that the record may have been written all the same.
 func (h *Hold) Commit(call script.Call) (reply any, inDoubt bool, failure error) {
-	if loss := h.beginCommit(); loss != nil {
-		return nil, false, loss
-	}
 	call.Inline = true
+	return h.StartCommit(call)()
+}
+
+// Commit waits for the outcome of a write, and returns what Hold.Commit does.
+type Commit func() (reply any, inDoubt bool, failure error)
+
+// StartCommit is Commit in two steps, so that several writes can share a round trip.
+func (h *Hold) StartCommit(call script.Call) Commit {
+	if loss := h.beginCommit(); loss != nil {
+		return func() (any, bool, error) { return nil, false, loss }
+	}
+	a := newAsking(h.starting(call), h)
+	return func() (any, bool, error) { return h.awaitCommit(a, call.Bytes) }
+}
+
+func (h *Hold) awaitCommit(a *asking, bytes int) (reply any, inDoubt bool, failure error) {
 	w := wait{Call: h.engine.NewCall(Request{
-		MaxWait: max(h.TTL, h.TTL+timing.Transfer(call.Bytes)), // unless that overflows
+		MaxWait: max(h.TTL, h.TTL+timing.Transfer(bytes)), // unless that overflows
 		Backoff: func() backoff.BackOff { return backoff.NewConstantBackOff(timing.CommitAgain(h.TTL)) },
 	})}
-	a := newAsking(h.starting(call), h)
 	_ = w.run(context.Background(), a, a.wake, h.whenLost()) // the status says more
 
 	status := a.op.Status()

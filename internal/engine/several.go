@@ -35,7 +35,7 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 		if errors.Is(KindOf(err), ErrBusy) && ctx.Err() == nil {
 			_ = holds.Release() // so that the caller finds them free, on any Client
 		} else if all == nil {
-			holds.abandon()
+			holds.Abandon()
 		}
 	}()
 	// Tries behind a refusal are wasted. Limiting those keeps the cost linear.
@@ -66,7 +66,7 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 		// An earlier lock may have been lost during a wait. Taking it again
 		// while holding a later one would break the order.
 		if len(holds) == len(calls) && holds[:len(holds)-1].lost() != nil {
-			holds.abandon()
+			holds.Abandon()
 			holds = nil
 		}
 	}
@@ -113,7 +113,8 @@ func (hs Holds) Release() error {
 	return hs.end(withOthers)
 }
 
-func (hs Holds) abandon() { _ = hs.end(unawaited) }
+// Abandon is Release without the wait for Redis.
+func (hs Holds) Abandon() { _ = hs.end(unawaited) }
 
 func (hs Holds) end(how awaiting) (failure error) {
 	if len(hs) == 0 {

@@ -25,14 +25,13 @@ type trying struct {
 }
 
 // tryAll returns the holds of the calls before the first that was not granted.
-// It gives back those after it, so that the caller can wait for that one. Unless the
-// load is Durable, and so may be all that is needed, that call keeps its place in line
-// until its Acquire or leavePlace.
+// It gives back those after it, so that the caller can wait for that one. That call
+// keeps its place in line until its Acquire or leavePlace.
 func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, loaded *script.Loaded, err error) {
 	t := &trying{load: load, inline: len(calls) == 1 && hasTime(ctx), wake: make(chan struct{}, 1)}
 	defer func() {
 		if won == nil {
-			t.holds.abandon()
+			t.holds.Abandon()
 		}
 	}()
 	err = t.run(ctx, calls)
@@ -54,7 +53,7 @@ func (t *trying) run(ctx context.Context, calls []*Call) (err error) {
 	defer func() {
 		e.calls.Add(len(t.holds))
 		for i, q := range t.tries {
-			if i == len(t.holds) && err == nil && !t.load.Durable {
+			if i == len(t.holds) && err == nil {
 				q.keepPlace()
 			} else {
 				q.leave()

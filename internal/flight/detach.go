@@ -1,53 +1,81 @@
 package flight
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"runtime"
 	"runtime/debug"
-
-	"github.com/guard/guard/internal/engine"
+	"time"
 )
 
 // ending is how a detached run left its goroutine.
 type ending struct {
-	result   Result
-	err      error
-	returned bool
-	panicked any
+	err, failure error
+	returned     bool
+	panicked     any
 }
 
-// detach leads on a goroutine of its own, which outlasts the caller. A caller
-// who is still there sees it end as if it had run on the caller's.
-func (d delegate) detach(ctx context.Context, h *engine.Hold, before reading) (Result, error) {
-	ended := make(chan ending)
+// start executes the run on a goroutine of its own, with the values of ctx but not its cancellation.
+// A panic is logged unless report says that somebody has taken it.
+func (r *run[T]) start(ctx context.Context, report func(ending) (taken bool)) {
 	go func() {
 		var e ending
 		defer func() {
 			e.panicked = recover()
-			select {
-			case ended <- e:
-			case <-ctx.Done():
-				if e.panicked != nil {
-					d.call.Warn("a detached job has panicked", slog.String("panic", fmt.Sprint(e.panicked)), slog.String("stack", string(debug.Stack())))
-				}
+			if !report(e) && e.panicked != nil {
+				r.keys[0].call.Warn("a detached job has panicked",
+					slog.String("panic", fmt.Sprint(e.panicked)), slog.String("stack", string(debug.Stack())))
 			}
 		}()
-		e.result, e.err = d.lead(context.WithoutCancel(ctx), h, before)
+		e.err, e.failure = r.execute(context.WithoutCancel(ctx))
 		e.returned = true
 	}()
+}
 
+// detach has the run outlast its caller. One who stays sees it end as if it had run on the caller's goroutine.
+func (r *run[T]) detach(ctx context.Context) (e ending, stayed bool) {
+	ended := make(chan ending)
+	r.start(ctx, func(e ending) bool {
+		select {
+		case ended <- e:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	})
 	select {
 	case <-ctx.Done():
-		return Result{}, &engine.Error{Name: d.call.Name, Kind: ctx.Err(), Ran: true}
-	case e := <-ended:
-		if e.panicked != nil {
-			panic(e.panicked)
+		return e, false
+	case e = <-ended:
+	}
+	if e.panicked != nil {
+		panic(e.panicked)
+	}
+	if !e.returned {
+		runtime.Goexit()
+	}
+	return e, true
+}
+
+// refresh starts the run that replaces the keys' stale results. Nobody waits for it.
+func (c *caller[T]) refresh(ctx context.Context, keys []*key[T]) {
+	if len(keys) == 0 {
+		return
+	}
+	r := c.newRun(keys)
+	r.refresh = true
+	began := time.Now()
+	r.start(ctx, func(e ending) bool {
+		err := e.failure
+		for _, k := range r.keys {
+			err = cmp.Or(err, k.result.Err)
 		}
 		if !e.returned {
-			runtime.Goexit()
+			err = fmt.Errorf("the job did not return: %v", e.panicked)
 		}
-		return e.result, e.err
-	}
+		c.Refreshed(context.WithoutCancel(ctx), time.Since(began), err)
+		return false
+	})
 }

@@ -1,11 +1,6 @@
-// Package flight decides who shares a run of a job, and delivers its result.
-//
-// The callers of one key on one Client form a group. The first is its delegate,
-// and deals with Redis; the others wait for what it brings back.
 package flight
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,32 +11,18 @@ import (
 	"github.com/guard/guard/internal/wake"
 )
 
-// Table holds a Client's groups.
-type Table struct {
-	mu       sync.Mutex
-	groups   map[string]*group
-	arrivals atomic.Uint64 // numbers the calls
+// groupID keeps callers apart who would not accept the same results.
+type groupID struct {
+	lockKey    string
+	bestEffort bool
+	serveStale time.Duration
 }
 
-// Job is a Flight's function, with its result encoded.
-type Job func(context.Context) (data string, err error)
-
-// Options are those of the call that leads a run.
-type Options struct {
-	KeepFor time.Duration
-	Detach  bool
-}
-
-// Result is how a run ended.
-type Result struct {
-	script.Record
-	Err error // the job's, if it ran in this process
-	Own bool  // this caller ran it
-}
-
+// group is the callers on one Client who wait for the same result.
 type group struct {
-	table *Table
-	key   string
+	table   *Table
+	id      groupID
+	version uint64 // of its key in memory
 
 	obstacle  atomic.Pointer[error] // the delegate's
 	blocked   chan struct{}         // closed by the first
@@ -50,58 +31,29 @@ type group struct {
 
 	// Set before done is closed. A member who may have come after the run had
 	// finished must not get its result, and starts over.
-	result    Result
+	record    script.Record
+	stale     bool
+	err       error     // the job's, if it ran in this process
 	upTo      uint64    // calls up to this number may have it,
 	arrivedBy time.Time // and so may those who had come by then
 }
 
-// reading is a fetched result, and which calls had come when it was asked for.
-type reading struct {
-	script.Record
-	arrivals uint64
-	sent     time.Time
-}
-
-// local converts a time on the Redis clock. It errs early.
-func (r reading) local(micros int64) time.Time {
-	after := time.Duration(micros-r.Now) * time.Microsecond
-	return r.sent.Add(after - after.Abs()/timing.Drift)
-}
-
-// Do returns a result for the call's key, from its group's delegate or by being it.
-func (t *Table) Do(ctx context.Context, call *engine.Call, how Options, job Job) (Result, error) {
-	if err := call.RefuseInside(ctx); err != nil {
-		return Result{}, err
-	}
-	arrival := t.arrivals.Add(1)
-	for {
-		g, first := t.join(call.Key, call.MaxWait == 0)
-		if first {
-			return delegate{call, g, how, job}.run(ctx)
-		}
-		if err := call.Wait(ctx, g, g.done, g.blocked); err != nil {
-			return Result{}, err
-		}
-		if arrival <= g.upTo || !g.arrivedBy.IsZero() && !call.Began.After(g.arrivedBy) {
-			return g.result, nil
-		}
-	}
-}
-
-// join adds a caller to key's group. One that cannot wait gets a group of its own.
-func (t *Table) join(key string, cannotWait bool) (g *group, first bool) {
+// join adds a caller to a group. One that must be alone gets a group of its own.
+func (t *Table) join(id groupID, version uint64, alone bool) (g *group, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g = t.groups[key]
-	if g != nil && !cannotWait {
+	g = t.groups[id]
+	// Redis tells a run that it was forgotten, but a best-effort run may never hear from it.
+	open := g != nil && (!id.bestEffort || g.version >= version)
+	if open && !alone {
 		return g, false
 	}
-	g = &group{table: t, key: key, blocked: make(chan struct{}), done: make(chan struct{})}
+	g = &group{table: t, id: id, version: version, blocked: make(chan struct{}), done: make(chan struct{})}
 	if t.groups == nil {
-		t.groups = map[string]*group{}
+		t.groups = map[groupID]*group{}
 	}
-	if t.groups[key] == nil {
-		t.groups[key] = g
+	if !open {
+		t.groups[id] = g
 	}
 	return g, true
 }
@@ -124,22 +76,9 @@ func (g *group) report(obstacle error) {
 	}
 }
 
-// offer takes a reading for the group's result, if its delegate, who came at
-// began and whose first reading is given, may have it.
-func (g *group) offer(first, read reading, began time.Time) (taken bool) {
-	finished := read.local(read.At)
-	switch {
-	case !read.Found:
-		return false
-	case read.Kept:
-		g.upTo = read.arrivals
-	case read.Writer != first.Writer && read.At >= first.Now:
-		g.upTo = first.arrivals
-	case !finished.After(began):
-		return false
-	}
-	g.result, g.arrivedBy = Result{Record: read.Record}, finished
-	return true
+// admits reports whether a member may have the result of a group that has disbanded.
+func (g *group) admits(arrival uint64, began time.Time) bool {
+	return arrival <= g.upTo || !g.arrivedBy.IsZero() && !began.After(g.arrivedBy)
 }
 
 // disband lets the members go, the first time. If conclude is not nil, it says what they get.
@@ -157,7 +96,38 @@ func (g *group) disband(conclude func()) {
 func (g *group) close() {
 	g.table.mu.Lock()
 	defer g.table.mu.Unlock()
-	if g.table.groups[g.key] == g {
-		delete(g.table.groups, g.key)
+	if g.table.groups[g.id] == g {
+		delete(g.table.groups, g.id)
 	}
+}
+
+// reading is a fetched result, and how things stood when it was asked for.
+type reading struct {
+	script.Record
+	arrivals uint64
+	sent     time.Time
+	version  uint64 // of its key in memory
+}
+
+// local converts a time on the Redis clock. It errs early.
+func (r reading) local(micros int64) time.Time {
+	after := time.Duration(micros-r.Now) * time.Microsecond
+	return r.sent.Add(after - after.Abs()/timing.Drift)
+}
+
+// offer reports whether a delegate, who came at began and whose first reading is given, may have
+// this one. So may the calls up to the number that it returns, and all that came before the run ended.
+func (r reading) offer(first reading, began time.Time, serveStale time.Duration) (upTo uint64, stale, offered bool) {
+	switch {
+	case !r.Found:
+		return 0, false, false
+	case r.Kept:
+		return r.arrivals, false, true
+	case r.Writer != first.Writer && r.At >= first.Now:
+		return first.arrivals, false, true
+	case r.local(r.At).After(began):
+		return 0, false, true
+	}
+	stale = r.Now < min(r.StaleUntil, r.Ends+serveStale.Microseconds())
+	return r.arrivals, stale, stale
 }

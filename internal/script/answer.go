@@ -47,7 +47,11 @@ func (r *Request) ParseAnswer(reply any) (Answer, error) {
 	if r.Load.Key != "" && len(parts) == 3 {
 		status, _ := parts[0].(string)
 		token, _ := parts[1].(int64)
-		return Answer{Status: Status(status), Token: token, Used: r.Weight, Lone: token != 0, Loaded: &Loaded{parts[2]}}, nil
+		answer := Answer{Status: Busy, Token: token, Used: r.Weight, Lone: Status(status) == Granted, Loaded: &Loaded{parts[2]}}
+		if token != 0 {
+			answer.Status = Granted
+		}
+		return answer, nil
 	}
 	var (
 		status           string

@@ -99,10 +99,10 @@ func TestDeliverReleasesAndSendsTheQueueAway(t *testing.T) {
 		runner, next := exclusive(script.Flight, "a.1"), exclusive(script.Flight, "c.1")
 		token := s.acquire(t, runner, script.Granted)
 		s.acquire(t, exclusive(script.Flight, "b.1"), script.Queued)
-		require.Equal(t, script.Refused, s.run(t, runner.Deliver(token+1, recordKey, result(s, "wrong token"), 0)))
+		require.Equal(t, script.Refused, s.run(t, runner.Deliver(token+1, recordKey, result(s, "wrong token"), script.Delivery{})))
 		require.Len(t, s.members(t), 2)
 
-		call := runner.Deliver(token, recordKey, result(s, "done"), 0)
+		call := runner.Deliver(token, recordKey, result(s, "done"), script.Delivery{})
 		require.True(t, script.Released(s.run(t, call)))
 		require.Empty(t, s.members(t))
 		require.Equal(t, "done", s.record(t).Data)
@@ -122,7 +122,7 @@ func TestDeliverHandsOnWhatIsLeftOfALongQueue(t *testing.T) {
 		for i := range sentAway + 1 {
 			s.acquire(t, exclusive(script.Flight, fmt.Sprint("b.", i)), script.Queued)
 		}
-		s.run(t, runner.Deliver(token, recordKey, result(s, "done"), 0))
+		s.run(t, runner.Deliver(token, recordKey, result(s, "done"), script.Delivery{}))
 		left := s.members(t)
 		require.Len(t, left, 1)
 		require.Greater(t, left[0].Token, token)
@@ -137,7 +137,7 @@ func TestForgottenRunIsReleasedAndNotKept(t *testing.T) {
 		s.run(t, script.Forget(key, recordKey))
 		want := s.now.UnixMicro()
 
-		call := runner.Deliver(token, recordKey, result(s, "stale"), time.Hour)
+		call := runner.Deliver(token, recordKey, result(s, "stale"), script.Delivery{Keep: time.Hour})
 		for range 2 {
 			reply := s.run(t, call)
 			at, forgotten := script.ForgottenAt(reply)

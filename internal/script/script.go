@@ -14,7 +14,7 @@ var files embed.FS
 // Short paths come before lock.lua, since even defining its functions takes time.
 func load(name string) *Script {
 	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"),
-		"--include record.lua", read("record.lua"))
+		"--include record.lua", read("record.lua"), "--include readers.lua", read("readers.lua"))
 	return &Script{source: includes.Replace(read(name))}
 }
 

@@ -79,7 +79,7 @@ func TestTakeLeavesTheLockAlone(t *testing.T) {
 		s.Del(t.Context(), recordKey)
 
 		runner := exclusive(script.Flight, "b.1")
-		s.run(t, runner.Deliver(s.acquire(t, runner, script.Granted), recordKey, result(s, "kept"), time.Hour))
+		s.run(t, runner.Deliver(s.acquire(t, runner, script.Granted), recordKey, result(s, "kept"), script.Delivery{Keep: time.Hour}))
 		record, err := script.ParseRecord(refused(r.Acquire(process), "a result is kept"))
 		require.NoError(t, err)
 		require.True(t, record.Kept)

@@ -5,6 +5,7 @@
 -- Reply 1
 
 --include lock.lua
+--include readers.lua
 
 allowWritesOverMaxmemory()
 if open('') and lock.used > 0 then
@@ -19,5 +20,6 @@ if needed then
   redis.call('hset', KEYS[2], 'kept', '0')
   -- Not deleted at once, so that a repeat has something to write for its WAIT.
   redis.call('pexpire', KEYS[2], math.max(needed - now, 2000))
+  if listsReaders(KEYS[2]) then trim(KEYS[2], 2000) end
 end
 return 1

@@ -1,0 +1,164 @@
+package flight
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/guard/guard/internal/engine"
+	"github.com/guard/guard/internal/lease"
+	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/owner"
+	"github.com/guard/guard/internal/script"
+)
+
+// Outages knows which masters are in the way of best-effort calls. Its functions are set before its first use.
+type Outages struct {
+	Master func(lockKey string) string // must not block; "" where there is only one
+	Began  func(master string, cause error)
+	Ended  func(master string, lasted time.Duration, closed bool)
+	Warn   func(message string, cause error) // logs each message once
+
+	count   atomic.Int32
+	masters sync.Map // address → whether calls are to skip it
+}
+
+func (o *Outages) inTheWay(lockKey string) bool {
+	if o.count.Load() == 0 {
+		return false
+	}
+	skip, _ := o.masters.Load(o.Master(lockKey))
+	return skip == true
+}
+
+// report notes that Redis has failed a call, and watches for its return.
+func (o *Outages) report(call *engine.Call, cause error) {
+	if errors.Is(engine.KindOf(cause), engine.ErrConflict) { // which says nothing of other keys
+		o.Warn("a Flight's key is in use as something else, so its best-effort runs are not shared", cause)
+		return
+	}
+	// A server that is full refuses at once, and still serves what it has.
+	master, skip, began := o.Master(call.Key), !engine.OutOfMemory(cause), time.Now()
+	if _, known := o.masters.LoadOrStore(master, skip); known {
+		o.masters.CompareAndSwap(master, false, skip)
+		return
+	}
+	o.count.Add(1)
+	awaitService := call.AwaitService()
+	defer func() { // after Began, even if that panics
+		go func() {
+			back := awaitService()
+			o.masters.Delete(master)
+			o.count.Add(-1)
+			o.Ended(master, time.Since(began), !back)
+		}()
+	}()
+	o.Began(master, cause)
+}
+
+// whileRedisServes returns the context under which delegates ask Redis, and has their groups told
+// what is in the way. For a best-effort call it ends at the first trouble. stop turns the error
+// that this causes into that trouble's.
+func (c *caller[T]) whileRedisServes(ctx context.Context, keys ...*key[T]) (asking context.Context, stop func(error) error) {
+	var (
+		trouble atomic.Pointer[error]
+		cancel  = func() {}
+		groups  = make([]*group, len(keys))
+	)
+	if c.BestEffort {
+		ctx, cancel = context.WithCancel(ctx)
+	}
+	onObstacle := func(obstacle error) {
+		if c.BestEffort && !errors.Is(obstacle, line.ErrHeld) {
+			trouble.CompareAndSwap(nil, &obstacle)
+			cancel()
+			return
+		}
+		for _, g := range groups {
+			g.report(obstacle)
+		}
+	}
+	for i, k := range keys {
+		groups[i], k.call.OnObstacle = k.group, onObstacle
+	}
+	return ctx, func(err error) error {
+		cancel()
+		for _, k := range keys {
+			k.call.OnObstacle = nil
+		}
+		if obstacle := trouble.Load(); err != nil && obstacle != nil {
+			return keys[0].call.GiveUp(nil, *obstacle)
+		}
+		return err
+	}
+}
+
+// excuses reports whether err is trouble with Redis, and the call one that goes on without it.
+func (c *caller[T]) excuses(ctx context.Context, err error) bool {
+	troubles := []error{engine.ErrUnavailable, engine.ErrDenied, engine.ErrInvalid, engine.ErrConflict}
+	return c.BestEffort && ctx.Err() == nil && slices.Contains(troubles, engine.KindOf(err))
+}
+
+// fallBack reports whether a delegate goes on to a local run, and its group with it.
+func (k *key[T]) fallBack(ctx context.Context, err error) bool {
+	if !k.excuses(ctx, err) {
+		return false
+	}
+	k.state = leading
+	k.table.Outages.report(k.call, err)
+	return true
+}
+
+// shareLocally gives the group, and the Client's memory, a result that Redis does not have.
+func (r *run[T]) shareLocally(d delivery[T]) {
+	d.remember(d.record, r.ended, r.ended.Add(d.keep))
+	d.share(math.MaxUint64, time.Time{})
+}
+
+// onSlowDelivery spares a best-effort group the wait for Redis.
+func (r *run[T]) onSlowDelivery(d delivery[T]) {
+	if !r.BestEffort {
+		return
+	}
+	r.shareLocally(d)
+	if len(d.record.Data) <= script.Small { // a large one is slow on the best of servers
+		r.table.Outages.report(d.call, d.call.GiveUp(nil, lease.ErrNoAnswer))
+	}
+}
+
+// bestEffortRun is what a best-effort run leads. It may have no hold, by which the engine would know.
+type bestEffortRun struct {
+	table    *Table
+	lockKeys map[string]bool
+}
+
+var bestEffortRuns owner.Frames[bestEffortRun]
+
+// insideIfPossible calls job under the holds, or without them if one is lost already.
+func (r *run[T]) insideIfPossible(ctx context.Context, holds engine.Holds, job func(context.Context) error) (err, refusal error) {
+	led := bestEffortRun{r.table, map[string]bool{}}
+	for _, k := range r.keys {
+		led.lockKeys[k.call.Key] = true
+	}
+	defer bestEffortRuns.Pop(bestEffortRuns.Push(ctx, led))
+	return r.keys[0].call.RunUnlocked(ctx, func(ctx context.Context) error {
+		err, refusal := holds.Run(ctx, job)
+		if refusal != nil {
+			return job(ctx)
+		}
+		return err
+	})
+}
+
+// refuseInside returns an error if the call would wait for the job that it is made from.
+func refuseInside(ctx context.Context, t *Table, call *engine.Call) error {
+	_, _, inside := bestEffortRuns.Enclosing(ctx, func(r bestEffortRun) bool { return r.table == t && r.lockKeys[call.Key] })
+	if inside {
+		return call.Refuse(engine.ErrDeadlock, errors.New("the call is inside its own job"))
+	}
+	return call.RefuseInside(ctx)
+}
