@@ -24,7 +24,7 @@ const (
 )
 
 // workerSource must keep to what the first release has, of guard and of redistest.
-var workerSource = []string{"document_test.go", "event_test.go", "work_test.go", "worker_test.go"}
+var workerSource = []string{"document_test.go", "event_test.go", "result_test.go", "work_test.go", "worker_test.go"}
 
 // builds has a worker for each release. Each is built when a test first needs it.
 var builds = map[string]*build{

@@ -101,6 +101,10 @@ func (w *worker) obey(command string) {
 		go w.try(argument)
 	case "revise":
 		go w.revise()
+	case "ask":
+		go w.ask(argument)
+	case "forget":
+		w.forget(argument)
 	case "rest":
 		w.resting.Lock()
 	case "resume":

@@ -210,3 +210,30 @@ func TestBestEffortAloneWaitsForNoReplica(t *testing.T) {
 	_, _, err := p.flight().Do(e.ctx, "k", answer, guard.NoWait())
 	require.ErrorIs(e, err, guard.ErrUnavailable)
 }
+
+func TestCallersWithShortDeadlinesStillFindOutThatRedisIsSilent(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm(guard.BestEffort())
+		p.net.Stall(redistest.All)
+		began := time.Now()
+		e.until("a call succeeds", func() bool {
+			ctx, cancel := context.WithTimeout(e.ctx, 50*time.Millisecond)
+			defer cancel()
+			_, _, err := p.flight().Do(ctx, "k", answer)
+			return err == nil
+		})
+		e.tookAtMost(400*time.Millisecond, began)
+	})
+}
+
+func TestBestEffortGoesOnWhereItsKeyIsSomethingElse(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process(guard.BestEffort())
+		for i, taken := range []string{flightKey, resultKey} {
+			e.admin.Set(e.ctx, taken, "another program's", 0)
+			e.requireDo(i, p.flight(), returning(i))
+			assert.Equal(e, "another program's", e.admin.GetDel(e.ctx, taken).Val())
+		}
+		assert.Equal(e, []int{1, 0}, []int{p.log.count("in use as something else"), p.log.count(fellBack)})
+	})
+}

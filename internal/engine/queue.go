@@ -47,7 +47,7 @@ func (c *Call) join() *queued {
 	q := &queued{Call: c, waiter: c.place}
 	c.place = nil
 	if q.waiter == nil {
-		q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0)
+		q.waiter = c.engine.lines.Join(c.Key, c.Spec, c.Owner.ID, c.Owner.ID != "" || c.MaxWait == 0 || c.BestEffort)
 	}
 	return q
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -47,35 +48,47 @@ func (c unclaimed) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// AwaitService returns a function that waits until Redis promptly accepts a write beside the
-// call's lock, and reports false if the Engine is closed first. Any goroutine may call it.
-func (c *Call) AwaitService() func() bool {
-	e, request := c.engine, c.untiring()
-	return func() bool {
-		for pause := timing.FirstTry; ; pause = timing.LastRetry {
-			select {
-			case <-e.closing:
-				return false
-			case <-time.After(pause):
-			}
-			err := e.askPromptly(request)
-			if err == nil || KindOf(err) == ErrClosed { //nolint:errorlint // a Kind is never wrapped
-				return err == nil
-			}
-		}
-	}
+// Service asks whether Redis accepts a write beside a lock. Any goroutine may use it.
+type Service struct {
+	engine  *Engine
+	request Request
 }
 
-// askPromptly waits for one answer however long that takes, so that no requests pile up, and then times a second.
-func (e *Engine) askPromptly(request Request) error {
-	health := script.Health(script.RecordKey(request.Key, "health"), request.Spec)
-	if _, err := e.NewCall(request).Ask(context.Background(), health); err != nil {
-		return err
-	}
+// Key returns the lock's key.
+func (s Service) Key() string { return s.request.Key }
+
+// Service returns that of the call's lock.
+func (c *Call) Service() Service { return Service{c.engine, c.untiring()} }
+
+func (s Service) ask(ctx context.Context) error {
+	_, err := s.engine.NewCall(s.request).Ask(ctx, script.Health(script.RecordKey(s.request.Key, "health"), s.request.Spec))
+	return err
+}
+
+// Check returns nil if Redis accepts the write promptly.
+func (s Service) Check() error {
 	ctx, cancel := context.WithTimeout(context.Background(), timing.FirstTry)
 	defer cancel()
-	_, err := e.NewCall(request).Ask(ctx, health)
-	return err
+	return s.ask(ctx)
+}
+
+// Await waits until Check passes, and reports false if the Engine is closed first.
+func (s Service) Await() bool {
+	for pause := timing.FirstTry; ; pause = timing.LastRetry {
+		select {
+		case <-s.engine.closing:
+			return false
+		case <-time.After(pause):
+		}
+		// First one answer, however long it takes, so that no requests pile up.
+		err := s.ask(context.Background())
+		if err == nil {
+			err = s.Check()
+		}
+		if err == nil || errors.Is(KindOf(err), ErrClosed) {
+			return err == nil
+		}
+	}
 }
 
 // OutOfMemory reports whether a call failed because Redis is full, and so still answers reads.

@@ -11,7 +11,10 @@ const flightKey = "key"
 
 // fly checks that a result comes from a run that had not been over before the call.
 func fly(ctx context.Context, c *caller, l *lock, options []guard.Option) error {
-	run, _, err := guard.NewFlight[int](c.client, l.name).Do(ctx, flightKey, func(ctx context.Context) (run int, _ error) {
+	if chance(c.rand, 30) {
+		c.readCache(ctx, l.name)
+	}
+	run, err := c.doOneOrMany(ctx, guard.NewFlight[int](c.client, l.name), func(ctx context.Context) (run int, _ error) {
 		h := c.stay(ctx, l, 1)
 		c.sim.Do(func() { run = slices.Index(l.holds, h) })
 		return run, nil

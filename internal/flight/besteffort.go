@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,50 +13,6 @@ import (
 	"github.com/guard/guard/internal/owner"
 	"github.com/guard/guard/internal/script"
 )
-
-// Outages knows which masters are in the way of best-effort calls. Its functions are set before its first use.
-type Outages struct {
-	Master func(lockKey string) string // must not block; "" where there is only one
-	Began  func(master string, cause error)
-	Ended  func(master string, lasted time.Duration, closed bool)
-	Warn   func(message string, cause error) // logs each message once
-
-	count   atomic.Int32
-	masters sync.Map // address → whether calls are to skip it
-}
-
-func (o *Outages) inTheWay(lockKey string) bool {
-	if o.count.Load() == 0 {
-		return false
-	}
-	skip, _ := o.masters.Load(o.Master(lockKey))
-	return skip == true
-}
-
-// report notes that Redis has failed a call, and watches for its return.
-func (o *Outages) report(call *engine.Call, cause error) {
-	if errors.Is(engine.KindOf(cause), engine.ErrConflict) { // which says nothing of other keys
-		o.Warn("a Flight's key is in use as something else, so its best-effort runs are not shared", cause)
-		return
-	}
-	// A server that is full refuses at once, and still serves what it has.
-	master, skip, began := o.Master(call.Key), !engine.OutOfMemory(cause), time.Now()
-	if _, known := o.masters.LoadOrStore(master, skip); known {
-		o.masters.CompareAndSwap(master, false, skip)
-		return
-	}
-	o.count.Add(1)
-	awaitService := call.AwaitService()
-	defer func() { // after Began, even if that panics
-		go func() {
-			back := awaitService()
-			o.masters.Delete(master)
-			o.count.Add(-1)
-			o.Ended(master, time.Since(began), !back)
-		}()
-	}()
-	o.Began(master, cause)
-}
 
 // whileRedisServes returns the context under which delegates ask Redis, and has their groups told
 // what is in the way. For a best-effort call it ends at the first trouble. stop turns the error
@@ -99,17 +53,20 @@ func (c *caller[T]) whileRedisServes(ctx context.Context, keys ...*key[T]) (aski
 
 // excuses reports whether err is trouble with Redis, and the call one that goes on without it.
 func (c *caller[T]) excuses(ctx context.Context, err error) bool {
-	troubles := []error{engine.ErrUnavailable, engine.ErrDenied, engine.ErrInvalid, engine.ErrConflict}
-	return c.BestEffort && ctx.Err() == nil && slices.Contains(troubles, engine.KindOf(err))
+	return c.BestEffort && ctx.Err() == nil && isTrouble(err)
 }
 
 // fallBack reports whether a delegate goes on to a local run, and its group with it.
 func (k *key[T]) fallBack(ctx context.Context, err error) bool {
 	if !k.excuses(ctx, err) {
+		// If every caller's deadline came before Redis counts as silent, none would ever find out.
+		if k.BestEffort && isTrouble(err) {
+			k.table.Outages.suspect(k.call.Service())
+		}
 		return false
 	}
 	k.state = leading
-	k.table.Outages.report(k.call, err)
+	k.table.Outages.report(k.call.Service(), err)
 	return true
 }
 
@@ -126,7 +83,7 @@ func (r *run[T]) onSlowDelivery(d delivery[T]) {
 	}
 	r.shareLocally(d)
 	if len(d.record.Data) <= script.Small { // a large one is slow on the best of servers
-		r.table.Outages.report(d.call, d.call.GiveUp(nil, lease.ErrNoAnswer))
+		r.table.Outages.report(d.call.Service(), d.call.GiveUp(nil, lease.ErrNoAnswer))
 	}
 }
 

@@ -132,7 +132,7 @@ func (k *key[T]) follow(ctx context.Context) error {
 		return err
 	}
 	if err != nil { // its MaxWait has ended just before the delegate gave up on Redis
-		k.table.Outages.report(k.call, err)
+		k.table.Outages.report(k.call.Service(), err)
 	}
 	k.stepOut()
 	if err == nil && g.admits(k.arrival, k.call.Began) && k.take(g.record, g.stale) {
