@@ -70,7 +70,7 @@ func ExampleBestEffort() {
 	defer server.Close()
 	server.SetError("LOADING Redis is loading the dataset in memory")
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
-	defer rdb.Close()
+	defer func() { _ = rdb.Close() }()
 	client := guard.NewClient(rdb, guard.Logger(slog.New(slog.DiscardHandler)))
 	defer client.Close()
 
