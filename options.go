@@ -169,7 +169,7 @@ func Detach() Option {
 
 // Encoding sets how a [Flight], a [Value] or an [Election] stores its T. The default is
 // encoding/json, which then refuses a value that it would not read back as it
-// is. Numbers inside an interface are decoded as json.Number.
+// is. Numbers inside an interface are decoded as json.Number. [PlainJSON] has none of those checks.
 func Encoding(codec Codec) Option {
 	return &option{"Encoding", encodingOption, notNil("the codec", codec != nil), func(s *settings) { s.codec = codec }}
 }

@@ -110,9 +110,9 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 //
 // It waits out an outage in silence. It goes on after yielding [ErrConflict], for
 // data that does not decode, or [ErrUnavailable], for a server that has never
-// answered or for the pause that [Value.Load] describes. Any other error ends the
-// sequence. All the watchers of a name on one Client share their reads: one a
-// second, and one after each store.
+// answered or for the pause that [Value.Load] describes. Once it has worked, it also
+// goes on after [ErrDenied]. Any other error ends the sequence. All the watchers of a
+// name on one Client share their reads: one a second, and one after each store.
 func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, error] {
 	return watch(ctx, &v.lock, func() engine.Topic { return engine.Topic{Channel: v.channel(), Read: v.reader()} }, v.decode)
 }

@@ -69,7 +69,7 @@ func Down(t testing.TB, c *guard.Client, servers ...int) (up func()) {
 }
 
 // Restart restarts c's Redis without persistence: every lock, Value and kept
-// result is gone. As in production, holders lose their locks a moment later, and
+// result is gone. As in production, holders lose their locks within a second, and
 // a new hold waits until its TTL, or guard.RestartGrace, has passed.
 //
 // Given servers of a quorum, it restarts only those. They do not count for that

@@ -93,7 +93,9 @@ func TestRestartLosesHoldsAndPausesForTheTTL(t *testing.T) {
 		_, err = guard.NewMutex(guardtest.Peer(t, client), "job").TryLock(t.Context())
 		require.ErrorIs(t, err, guard.ErrUnavailable)
 		require.ErrorIs(t, client.Health(t.Context()), guard.ErrUnavailable)
+		<-lease.Context().Done()
 		require.ErrorIs(t, context.Cause(lease.Context()), guard.ErrLost)
+		assert.LessOrEqual(t, time.Since(began), time.Second, "at its next poll, if its subscription came after the restart")
 
 		_, err = guard.NewMutex(client, "job").Lock(t.Context())
 		require.NoError(t, err)
