@@ -15,22 +15,6 @@ import (
 	"github.com/guard/guard/internal/redistest"
 )
 
-// Kubernetes operators boot every server as a replica, and then promote one. Only Redis 6 hides that it has received nothing.
-func TestSnapshotShowsARestartOnAServerThatBootsAsAReplica(t *testing.T) {
-	e := lengthy(t)
-	e.use(redistest.Start(e))
-	way := &redistest.Dialer{}
-	p := e.dialling(way, outlastsFault)
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	e.server.Do("save")
-	holder := e.lock(p)
-
-	way.CutOff()
-	e.server.RestartAsReplicaOfNothing()
-	e.server.Do("replicaof", "no", "one")
-	e.requireEntersAfter(holder, e.process(outlastsFault))
-}
-
 // The master restarts from a snapshot, its replica copies that, and is promoted before any Client is back.
 // The note in the snapshot makes the successor look like a rightful one.
 func TestSuccessorThatLacksAConfirmedTicketAdmitsNobody(t *testing.T) {

@@ -126,15 +126,27 @@ func TestReplicaThatIsOlderThanItsMasterShowsARestart(t *testing.T) {
 }
 
 func TestSnapshotFromAnEarlierRunShowsARestart(t *testing.T) {
-	e := lengthy(t)
-	e.use(redistest.Start(e))
-	way := &redistest.Dialer{}
-	p := e.dialling(way, outlastsFault)
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	e.server.Do("save")
-	holder := e.lock(p)
+	t.Parallel()
+	for title, restart := range map[string]func(*redistest.Server){
+		"as a master": (*redistest.Server).Restart,
+		// Kubernetes operators boot every server so. Only Redis 6 hides that it has received nothing.
+		"as a replica that is then promoted": func(s *redistest.Server) {
+			s.RestartAsReplicaOfNothing()
+			s.Do("replicaof", "no", "one")
+		},
+	} {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			e.use(redistest.Start(e))
+			way := &redistest.Dialer{}
+			p := e.dialling(way, outlastsFault)
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+			e.server.Do("save")
+			holder := e.lock(p)
 
-	way.CutOff()
-	e.server.Restart()
-	e.requireEntersAfter(holder, e.process(outlastsFault))
+			way.CutOff()
+			restart(e.server)
+			e.requireEntersAfter(holder, e.process(outlastsFault))
+		})
+	}
 }
