@@ -23,9 +23,15 @@ func Compare[T any](value, decoded *T) error {
 	return nil
 }
 
-// identical compares what two pointers of one type point to, and trusts no type.
-func identical(a, b any) bool {
-	return new(comparison).values(reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()) == nil
+// alike compares two decoded values, given pointers of one type. They may differ in
+// what an unmarshaller builds, such as a seeded cache, if they encode the same.
+func alike(a, b any) bool {
+	x, y := reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()
+	if new(comparison).values(x, y) == nil {
+		return true
+	}
+	trusting := comparison{trusting: true}
+	return trusting.values(x, y) == nil && sameJSON(x, y)
 }
 
 type difference struct{ path, why string }

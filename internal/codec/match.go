@@ -12,7 +12,9 @@ const none = -1
 // any has another position. If counts is not nil, only the members that it accepts are compared.
 func (m *merger) match(before, after *node, counts func(key string) bool) (from []int, moved bool) {
 	from, moved = matchPrints(m.prints(before, counts), m.prints(after, counts))
-	if m.unsteady == nil && slices.Contains(from, none) && len(unmatched(from, len(before.parts))) > 1 {
+	lost := len(unmatched(from, len(before.parts)))
+	oneInPlace := lost == 1 && !moved && len(before.parts) == len(after.parts) // it is followed either way
+	if m.unsteady == nil && lost > 0 && slices.Contains(from, none) && !oneInPlace {
 		m.findUnsteady()
 		if len(m.unsteady) > 0 {
 			return m.match(before, after, counts)
@@ -110,14 +112,20 @@ var seed = maphash.MakeSeed()
 func (m *merger) prints(array *node, counts func(key string) bool) []uint64 {
 	prints := make([]uint64, len(array.parts))
 	for i := range prints {
-		if counts != nil || len(m.unsteady) > 0 {
-			prints[i] = m.fingerprint(&array.parts[i], counts)
-		}
-		if prints[i] == 0 {
-			prints[i] = maphash.String(seed, array.parts[i].text)
-		}
+		prints[i] = m.print(&array.parts[i], counts)
 	}
 	return prints
+}
+
+// print returns a fingerprint, which is that of the text unless some members don't count.
+func (m *merger) print(n *node, counts func(key string) bool) (sum uint64) {
+	if counts != nil || len(m.unsteady) > 0 {
+		sum = m.fingerprint(n, counts)
+	}
+	if sum == 0 {
+		return maphash.String(seed, n.text)
+	}
+	return sum
 }
 
 // fingerprint hashes the steady members that count, in any order. It is 0 if they are all empty.

@@ -28,14 +28,15 @@ func KeepUnknown(stored, loaded, updated []byte, value, decoded any) ([]byte, er
 	}
 	harmless := func(merged []byte) bool {
 		again := reflect.New(t).Interface()
-		return !m.mayBeRead || JSON{}.Unmarshal(merged, again) == nil && identical(decoded, again)
+		return !m.mayBeRead || JSON{}.Unmarshal(merged, again) == nil && alike(decoded, again)
 	}
 	if harmless(merged) {
 		return merged, nil
 	}
 
 	// Some of it changes what T sees, such as an old name that T's own unmarshaller reads. Only trying tells which.
-	if len(m.classes) > mostTries {
+	// It does not, if T neither decodes nor encodes the same twice.
+	if len(m.classes) > mostTries || m.loaded.matters() && !harmless(updated) {
 		return nil, fmt.Errorf("the stored value has members that %v does not write, and that cannot be kept beside the update%s", t, wayOut)
 	}
 	merged, dropped := updated, map[class]bool{}
@@ -71,7 +72,7 @@ type merger struct {
 	// These are for one merge.
 	out     []byte
 	dropped map[class]bool
-	left    map[string]*node // by their text, the objects with unknown members that have changed or gone
+	left    []departure // outer objects first
 }
 
 func (m *merger) updatedTree() *node {
@@ -82,7 +83,7 @@ func (m *merger) updatedTree() *node {
 }
 
 func (m *merger) merge(dropped map[class]bool) []byte {
-	m.out, m.dropped, m.left = make([]byte, 0, len(m.updatedText)*3/2), dropped, map[string]*node{}
+	m.out, m.dropped, m.left = make([]byte, 0, len(m.updatedText)*3/2), dropped, nil
 	m.write(m.loaded, m.updatedTree())
 	m.checkMoves()
 	return m.out

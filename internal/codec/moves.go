@@ -100,27 +100,61 @@ func unknownText(n *node) string {
 	return text.String()
 }
 
-// leave notes that a loaded object has changed or gone.
-func (m *merger) leave(n *node) {
-	if n.matters() && n.isObject() && n.text != "{}" {
-		m.left[n.text] = n
+// departure is a loaded object with unknown members, and what has taken its place, if anything.
+type departure struct{ loaded, updated *node }
+
+// change notes that a loaded object may have been replaced.
+func (m *merger) change(loaded, updated *node) {
+	if loaded.matters() && loaded.isObject() && loaded.text != "{}" {
+		m.left = append(m.left, departure{loaded, updated})
 	}
+}
+
+// leave notes that a loaded object has gone.
+func (m *merger) leave(n *node) { m.change(n, nil) }
+
+// onlyOneChanged reports whether nothing has gone, and all that has changed is one object and those around it.
+func (m *merger) onlyOneChanged() bool {
+	for i, d := range m.left {
+		if d.updated == nil {
+			return false
+		}
+		if i == 0 {
+			continue
+		}
+		if _, inside := m.left[i-1].loaded.pathTo(d.loaded); !inside {
+			return false
+		}
+	}
+	return true
 }
 
 // checkMoves refuses an update that has put such an object somewhere else, where its unknown members would be missing.
 func (m *merger) checkMoves() {
+	if m.unsteady == nil && !m.onlyOneChanged() {
+		m.findUnsteady() // or an object with such a member would not be recognised
+	}
+	left := map[uint64]*node{}
+	for _, d := range m.left {
+		if was := m.print(d.loaded, nil); d.updated == nil || was != m.print(d.updated, nil) {
+			left[was] = d.loaded
+		}
+	}
+	if len(left) == 0 {
+		return
+	}
 	fewer := map[*node]int{}
 	count := func(tree *node, step int) {
 		tree.each(func(n *node) {
-			if n.isObject() && m.left[n.text] != nil {
-				fewer[m.left[n.text]] += step
+			if n.isObject() {
+				fewer[left[m.print(n, nil)]] += step
 			}
 		})
 	}
 	count(m.loaded, 1)
 	count(m.updated, -1)
 	for n, by := range fewer {
-		if by <= 0 {
+		if n != nil && by <= 0 {
 			m.refuse(n, cannotMove)
 		}
 	}

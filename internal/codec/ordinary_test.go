@@ -179,3 +179,51 @@ func TestNothingThatIsKeptUndoesARemoval(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `[2]`, got)
 }
+
+// optional encodes as what it wraps.
+type optional[T any] struct {
+	value T
+	set   bool
+}
+
+func (o optional[T]) MarshalJSON() ([]byte, error) { return json.Marshal(o.value) }
+
+func (o *optional[T]) UnmarshalJSON(data []byte) error {
+	o.set = true
+	return json.Unmarshal(data, &o.value)
+}
+
+type login struct {
+	User     string `json:",omitempty"`
+	Password string `json:"-"`
+}
+
+func TestMemberIsErasedInsideAWrapper(t *testing.T) {
+	type accounts struct {
+		Main optional[login]
+		List optional[[]*login]
+		Any  optional[item]
+	}
+	const was = `{"Password":"secret","x":1}`
+	got, err := update(t, `{"Main":`+was+`,"List":[`+was+`],"Any":{"Password":1}}`, func(*accounts) {})
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Main":{"x":1},"List":[{"x":1}],"Any":{"Password":1}}`, got)
+}
+
+func TestArrayThatIsLeftOutKeepsWhatIsUnknownAndNoSecret(t *testing.T) {
+	type accounts struct {
+		Pair [2]login `json:",omitzero"`
+	}
+	const stored = `{"Pair":[{"Password":"secret","x":1},{"x":2}]}`
+	got, err := update(t, stored, func(*accounts) {})
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Pair":[{"x":1},{"x":2}]}`, got)
+
+	got, err = update(t, stored, func(a *accounts) { a.Pair[1].User = "b" })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Pair":[{"x":1},{"User":"b","x":2}]}`, got)
+
+	got, err = update(t, `{"Pair":[{"User":"a","x":1},{"x":2}]}`, func(a *accounts) { *a = accounts{} })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Pair":[{"x":1},{"x":2}]}`, got)
+}

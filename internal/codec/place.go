@@ -28,6 +28,19 @@ func (p place) is(kind reflect.Kind) bool { return p.t != nil && p.t.Kind() == k
 
 func (p place) mayBeStruct() bool { return p.t == nil || p.is(reflect.Struct) }
 
+// isArrayLike reports whether the type is a Go array, and n one of the same length.
+func (p place) isArrayLike(n *node) bool {
+	return p.is(reflect.Array) && n.isArray() && p.t.Len() == len(n.parts)
+}
+
+// wrapped returns the place of what a wrapper presumably encodes as.
+func (p place) wrapped() (inner place, isWrapper bool) {
+	if p.is(reflect.Struct) {
+		inner = place{typeOf(p.t).wraps, true}
+	}
+	return inner, inner.t != nil
+}
+
 // resolve returns the place of the value that any pointers lead to.
 func (p place) resolve() place {
 	for p.is(reflect.Pointer) {
@@ -40,6 +53,9 @@ func (p place) resolve() place {
 func (p place) element() place {
 	if p.is(reflect.Slice) || p.is(reflect.Array) {
 		return place{p.t.Elem(), p.custom}
+	}
+	if inner, isWrapper := p.wrapped(); isWrapper {
+		return inner.element()
 	}
 	return place{custom: true}
 }
@@ -60,6 +76,13 @@ func (p place) member(name string) (place, role) {
 		if len(names.erased) > 0 && names.erased[bare(name)] {
 			return place{}, erased
 		}
+	}
+	if inner, isWrapper := p.wrapped(); isWrapper { // a guess, which only serves to find what is erased
+		at, role := inner.member(name)
+		if role != erased {
+			role = stranger
+		}
+		return at, role
 	}
 	return place{custom: true}, stranger
 }

@@ -66,6 +66,21 @@ func (n *node) includes(other *node) bool {
 	return true
 }
 
+// hollow returns n with no members in its objects.
+func (n *node) hollow() *node {
+	if n.isObject() {
+		return &node{text: "{}"}
+	}
+	if !n.isArray() {
+		return &node{text: n.text}
+	}
+	elements := make([]string, len(n.parts))
+	for i := range n.parts {
+		elements[i] = n.parts[i].hollow().text
+	}
+	return parse([]byte("[" + strings.Join(elements, ",") + "]"))
+}
+
 // each visits n and everything in it.
 func (n *node) each(visit func(*node)) {
 	visit(n)

@@ -24,6 +24,7 @@ type typeInfo struct {
 	exports             bool
 	embeddedMarshallers []int // fields whose marshaller the struct may have inherited
 	names               fieldNames
+	wraps               reflect.Type // nil unless it is a wrapper
 }
 
 var plain typeInfo
@@ -42,6 +43,7 @@ func typeOf(t reflect.Type) *typeInfo {
 	}
 	if info.unmarshals {
 		info.byValue, info.byPointer = marshals(t), marshals(pointer)
+		info.wraps = wrappedBy(t)
 	}
 	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
 		field := t.Field(i)
@@ -55,6 +57,39 @@ func typeOf(t reflect.Type) *typeInfo {
 	}
 	types.Store(t, info)
 	return info
+}
+
+// wrappedBy returns the type inside any wrappers, or nil if t is none.
+func wrappedBy(t reflect.Type) (inner reflect.Type) {
+	for range suspiciousDepth { // a type can wrap itself
+		next := contentOf(t)
+		if next == nil {
+			return inner
+		}
+		t, inner = next, next
+	}
+	return nil
+}
+
+// contentOf returns what a pointer points to, or what a wrapper holds. That is a
+// struct with a marshaller and one field besides flags, such as an Optional[T].
+func contentOf(t reflect.Type) (content reflect.Type) {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	if t.Kind() != reflect.Struct || !marshals(reflect.PointerTo(t)) {
+		return nil
+	}
+	for i := range t.NumField() {
+		switch field := t.Field(i).Type; {
+		case field.Kind() == reflect.Bool:
+		case content != nil:
+			return nil
+		default:
+			content = field
+		}
+	}
+	return content
 }
 
 // isProtobufCache reports whether a field is one in which a generated message

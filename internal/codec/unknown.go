@@ -12,8 +12,8 @@ type unknown struct {
 	// matters says that some of it, here or below, is not empty. Only that can block an update.
 	matters bool
 
-	// ifOmitted is set if an encoding may leave the object out although it has not been removed,
-	// as it does a struct under omitzero. It is then written under this class, for what is unknown in it.
+	// ifOmitted is set if an encoding may leave it out although it has not been removed,
+	// as it does a struct or a Go array under omitzero. It is then written under this class, for what is unknown in it.
 	ifOmitted *class
 }
 
@@ -84,11 +84,14 @@ func (m *merger) findMembers(stored, loaded *node, at place) {
 			loaded.note(part.matters())
 			if part.isObject() && role != entry && inner.mayBeStruct() {
 				part.unknown.ifOmitted = &emptied
+			} else if role == field && inner.isArrayLike(was) {
+				part.unknown.ifOmitted = &class{at.t, name}
 			}
 		case role == erased:
-		case was.isObject() && (role == field || at.custom):
-			// T may have left out an object of its own, which the update can bring back.
-			part := node{key: was.key, text: "{}", unknown: &unknown{ifOmitted: &class{at.t, name}}}
+		case was.isObject() && (role == field || at.custom), role == field && inner.isArrayLike(was):
+			// T may have left out a part of its own, which the update can bring back.
+			part := *was.hollow()
+			part.key, part.unknown = was.key, &unknown{ifOmitted: &class{at.t, name}}
 			m.findUnknown(was, &part, inner)
 			if role != field {
 				part.each(part.unknown.ifOmitted.adopt)

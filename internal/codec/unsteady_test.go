@@ -127,3 +127,65 @@ func median(times []time.Duration) float64 {
 	slices.Sort(times)
 	return float64(times[len(times)/2])
 }
+
+func TestOneElementThatEncodesDifferentlyEachTimeIsFollowed(t *testing.T) {
+	merged, err := update(t, `[{"ID":1,"Number":"0:a","Added":10}]`, func(cards *[]card[sealed]) {
+		*cards = slices.Insert(*cards, 0, card[sealed]{2, "b"})
+	})
+	require.NoError(t, err)
+	var got []newCard[sealed]
+	require.NoError(t, json.Unmarshal([]byte(merged), &got))
+	assert.Equal(t, []newCard[sealed]{{2, "b", 0}, {1, "a", 10}}, got)
+
+	merged, err = update(t, `[{"ID":1,"Number":"0:a","Added":10},{"ID":2,"Number":null,"Added":20}]`, func(cards *[]card[*sealed]) {
+		slices.Reverse(*cards)
+	})
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal([]byte(merged), &got))
+	assert.Equal(t, []int{20, 10}, []int{got[0].Added, got[1].Added})
+}
+
+func TestObjectThatEncodesDifferentlyEachTimeCannotBeMovedEither(t *testing.T) {
+	type cards = map[string]card[sealed]
+	const stored = `{"a":{"ID":1,"Number":"0:a","Added":10},"b":{"ID":2,"Number":"0:b","Added":20}}`
+	for title, change := range map[string]func(*cards){
+		"a swap":   func(c *cards) { (*c)["a"], (*c)["b"] = (*c)["b"], (*c)["a"] },
+		"a rename": func(c *cards) { *c = cards{"b": (*c)["b"], "c": (*c)["a"]} },
+	} {
+		_, err := update(t, stored, change)
+		assert.ErrorContains(t, err, "cannot be moved", title)
+	}
+
+	merged, err := update(t, stored, func(c *cards) { *c = cards{"b": {2, "changed"}, "c": {3, "c"}} })
+	require.NoError(t, err)
+	var got map[string]newCard[sealed]
+	require.NoError(t, json.Unmarshal([]byte(merged), &got))
+	assert.Equal(t, map[string]newCard[sealed]{"b": {2, "changed", 20}, "c": {3, "c", 0}}, got)
+}
+
+// seeded decodes differently each time, as a type does that notes the time or seeds a cache.
+type seeded[Text any] struct {
+	Text  Text
+	cache *struct{ seed int64 }
+}
+
+func (s *seeded[Text]) UnmarshalJSON(data []byte) error {
+	var both struct{ Text, Old Text }
+	err := json.Unmarshal(data, &both)
+	s.Text, s.cache = both.Text, &struct{ seed int64 }{nonces.Add(1)}
+	if strings.Contains(string(data), `"Old"`) {
+		s.Text = both.Old
+	}
+	return err
+}
+
+func TestTypeThatDecodesDifferentlyEachTimeLosesNoUnknownMember(t *testing.T) {
+	got, err := update(t, `{"Old":"a","x":1}`, func(s *seeded[string]) { s.Text = "b" })
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"Text":"b","x":1}`, got)
+
+	_, err = update(t, `{"Text":"0:a","x":1}`, func(s *seeded[sealed]) { s.Text = "b" })
+	require.ErrorContains(t, err, "cannot be kept", "nothing shows whether the type reads x")
+	_, err = update(t, `{"Text":"0:a","x":0}`, func(s *seeded[sealed]) { s.Text = "b" })
+	require.NoError(t, err)
+}

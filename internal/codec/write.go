@@ -22,7 +22,7 @@ func (m *merger) write(loaded, updated *node) {
 
 func (m *merger) writeObject(loaded, updated *node) {
 	if loaded.text != updated.text {
-		m.leave(loaded)
+		m.change(loaded, updated)
 	}
 	before, now := members{parts: loaded.parts}, members{parts: updated.parts}
 	m.out = append(m.out, '{')
@@ -43,7 +43,7 @@ func (m *merger) writeObject(loaded, updated *node) {
 		if c := was.unknown.ifOmitted; c != nil && m.keeps(*c) {
 			m.mayBeRead = true
 			m.begin(was)
-			m.write(was, &node{text: "{}"})
+			m.write(was, was.hollow())
 		} else {
 			was.each(m.leave)
 		}
