@@ -12,8 +12,8 @@ import (
 
 // BestEffort is for a [Flight] whose job costs only time if it runs twice. Trouble
 // with Redis is then never the call's. It waits for no replica and no restart, it
-// accepts any eviction policy, and a lost lease does not cancel the job. A result
-// that cannot be encoded is logged, and returned to its leader alone.
+// accepts any eviction policy, and a lost lease does not cancel the job, though
+// [MaxHold] does. A result that cannot be encoded is logged, and returned to its leader alone.
 //
 // If Redis refuses, or has not answered in 250 ms, the callers on this Client
 // share one local run. Later calls don't wait for that master, and share through

@@ -237,3 +237,26 @@ func TestBestEffortGoesOnWhereItsKeyIsSomethingElse(t *testing.T) {
 		assert.Equal(e, []int{1, 0}, []int{p.log.count("in use as something else"), p.log.count(fellBack)})
 	})
 }
+
+func TestMaxHoldEndsABestEffortRunAsAnyOther(t *testing.T) {
+	for title, down := range map[string]bool{"under a lock": false, "local": true} {
+		t.Run(title, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p := e.warm()
+				if down {
+					p.net.Down()
+				}
+				f := p.flight(guard.BestEffort(), guard.MaxHold(time.Second))
+				leader, member := e.lead(f), e.fly(f)
+				began := time.Now()
+				leader.end(func(ctx context.Context) (int, error) {
+					<-ctx.Done()
+					return 0, context.Cause(ctx)
+				})
+				require.ErrorIs(e, leader.err, guard.ErrLost)
+				e.tookAtMost(time.Second, began)
+				member.end(returning(2)).requireResult(2, false)
+			})
+		})
+	}
+}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -121,5 +122,17 @@ func TestLeaderGetsAResultThatCannotBeStored(t *testing.T) {
 		got, shared, err := f.Do(e.ctx, "k", issue, guard.BestEffort())
 		require.NoError(e, err)
 		assert.Equal(e, []any{token{"s"}, false, 1}, []any{got, shared, p.log.count("cannot be stored")})
+	})
+}
+
+func TestJobsErrorMayWrapANilPointer(t *testing.T) {
+	simulated(t, func(e *env) {
+		var none *json.SyntaxError
+		failure := fmt.Errorf("%w: %w", sql.ErrNoRows, error(none))
+		leader, follower := e.lead(e.process().flight()), e.follow(e.process().flight())
+		leader.end(failing(failure))
+		require.Equal(e, failure, leader.err)
+		e.wait(follower.done)
+		assert.ErrorIs(e, follower.err, sql.ErrNoRows)
 	})
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -213,4 +214,94 @@ func TestCacheOptionsWorkTogether(t *testing.T) {
 			}
 		})
 	}
+}
+
+// leadKeys has another process lead the keys, until it is told how to end.
+func (e *env) leadKeys(keys ...string) (end func(func())) {
+	running, ending, done := make(chan struct{}), make(chan func()), make(chan struct{})
+	f := e.process().flight()
+	go func() {
+		defer close(done)
+		defer func() { _ = recover() }()
+		_, _ = f.DoMany(e.ctx, keys, func(context.Context, []string) (map[string]int, error) {
+			close(running)
+			(<-ending)()
+			return lengths(keys...), nil
+		})
+	}()
+	e.wait(running)
+	return func(how func()) {
+		ending <- how
+		e.wait(done)
+	}
+}
+
+func TestDoManyKeepsTheResultThatItsDelegateNoLongerNeeds(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.process()
+		leader, delegate := e.lead(e.process().flight()), e.follow(p.flight())
+		var asked [][]string
+		got, err := p.flight().DoMany(e.ctx, []string{"a", "k"}, func(_ context.Context, keys []string) (map[string]int, error) {
+			if asked = append(asked, keys); len(asked) == 1 {
+				delegate.cancel()
+				e.wait(delegate.done)
+				e.untilTicketsOfFlight(1)
+				time.Sleep(20 * time.Millisecond) // for whatever else it sends as it leaves
+				leader.end(returning(7))
+			}
+			return lengths(keys...), nil
+		})
+		require.NoError(e, err)
+		assert.Equal(e, map[string]int{"a": 1, "k": 7}, got)
+		assert.Equal(e, [][]string{{"a"}}, asked)
+		e.untilNoResult()
+	})
+}
+
+func (e *env) untilTicketsOfFlight(n int) {
+	e.Helper()
+	e.until(fmt.Sprint("the key has ", n, " tickets"), func() bool { return e.ticketsOf(flightKey) == n })
+}
+
+func TestDoManyRunsWhatItLeadsWhileRedisIsSilentAboutTheRest(t *testing.T) {
+	simulated(t, func(e *env) {
+		var p *process
+		stall := sync.OnceFunc(func() { p.net.Stall(redistest.All) })
+		p = e.process(guard.Observe(observerFunc(func(event guard.Event) {
+			if event.Type == guard.EventWait && event.Err != nil { // the wait for bb is cut short, since it leads a
+				stall()
+			}
+		})))
+		endA, endB := e.leadKeys("a"), e.leadKeys("bb")
+		var stalled time.Time
+		time.AfterFunc(time.Second, func() {
+			stalled = time.Now()
+			endA(func() { panic("boom") })
+		})
+		defer time.AfterFunc(10*time.Second, p.net.Heal).Stop()
+		got, err := p.flight().DoMany(e.ctx, []string{"a", "bb"}, func(_ context.Context, keys []string) (map[string]int, error) {
+			e.tookAtMost(time.Second, stalled)
+			p.net.Heal()
+			endB(func() {})
+			return lengths(keys...), nil
+		})
+		require.NoError(e, err)
+		assert.Equal(e, lengths("a", "bb"), got)
+	})
+}
+
+func TestCodecThatPanicsWhileDoManyWaitsPanicsInTheCaller(t *testing.T) {
+	each(t, func(e *env) {
+		end, endOther := e.leadKeys("k"), e.leadKeys("bb")
+		f := e.process().flight(guard.Encoding(decodeHook(func() { panic("boom") })))
+		var caller sync.WaitGroup
+		caller.Go(func() {
+			assert.PanicsWithValue(e, "boom", func() { _, _ = f.DoMany(e.ctx, []string{"k", "bb"}, new(loader).load) })
+		})
+		e.untilTicketsOfFlight(2)
+		end(func() {})
+		caller.Wait()
+		endOther(func() {})
+		e.untilNoResult()
+	})
 }

@@ -31,7 +31,8 @@ type Try struct {
 // TryEach reads each record, and takes its lock if that is free and the record will not do, all
 // in one round trip. Unlike tryAll it keeps every grant, and its calls keep no order: it is for
 // callers who release all that they got before they wait for any of the rest.
-func TryEach(ctx context.Context, tries []*Try) (err error) {
+// One that is holding other locks, or has got some here, does not wait out a master's silence.
+func TryEach(ctx context.Context, tries []*Try, holding bool) (err error) {
 	first := tries[0].Call
 	if !first.engine.beginWait() {
 		return first.Refuse(ErrClosed, nil)
@@ -48,11 +49,12 @@ func TryEach(ctx context.Context, tries []*Try) (err error) {
 	}()
 
 	for batch := range slices.Chunk(tries, maxTries) {
-		a := &tryingEach{tries: batch, inline: len(tries) == 1 && hasTime(ctx), wake: make(chan struct{}, 1)}
+		a := &tryingEach{tries: batch, holding: holding, inline: len(tries) == 1 && !holding && hasTime(ctx), wake: make(chan struct{}, 1)}
 		if err := a.run(ctx); err != nil {
 			first.Observe(ctx, Event{Type: Waited, Err: err})
 			return err
 		}
+		holding = holding || slices.ContainsFunc(batch, func(t *Try) bool { return t.Hold != nil })
 	}
 	var large errgroup.Group
 	for _, t := range tries {
@@ -87,6 +89,7 @@ func (t *Try) read(ctx context.Context) {
 // tryingEach is the Attempt of TryEach.
 type tryingEach struct {
 	tries    []*Try
+	holding  bool
 	inline   bool
 	wake     chan struct{}
 	obstacle error
@@ -132,7 +135,7 @@ func (a *tryingEach) Advance(_ time.Time, retry bool) (Progress, error) {
 	switch {
 	case pending:
 		return Progress{}, nil
-	case silent && !answered: // one master's silence must not tie up locks on the others
+	case silent && !answered && !a.holding: // one master's silence must not tie up locks on the others
 		a.obstacle = lease.ErrNoAnswer
 		return Progress{Refused: true}, nil
 	}

@@ -15,7 +15,7 @@ import (
 // Closed reports whether Close has been called.
 func (e *Engine) Closed() bool { return wake.Closed(e.closing) }
 
-// RunUnlocked calls fn under no lock. As with a hold's callback, Close cancels it and Shutdown waits for it.
+// RunUnlocked calls fn under no lock. As with a hold's callback, Close and MaxHold cancel it, and Shutdown waits for it.
 func (c *Call) RunUnlocked(ctx context.Context, fn func(context.Context) error) (result, refusal error) {
 	if err := ctx.Err(); err != nil {
 		return nil, c.GiveUp(err, nil)
@@ -28,6 +28,9 @@ func (c *Call) RunUnlocked(ctx context.Context, fn func(context.Context) error) 
 
 	ctx, cancel := context.WithCancelCause(unclaimed{ctx})
 	defer cancel(nil)
+	if c.MaxHold > 0 {
+		defer time.AfterFunc(c.MaxHold, func() { cancel(ErrLost) }).Stop()
+	}
 	go func() {
 		select {
 		case <-c.engine.closing:

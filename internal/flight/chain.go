@@ -22,7 +22,7 @@ func (j *Job[T]) failed(err error) script.Record {
 	var chain strings.Builder
 	message := err.Error()
 	for queue, n := []error{err}, 0; n < min(len(queue), maxChainErrors); n++ {
-		if queue[n] == nil {
+		if isNil(queue[n]) {
 			continue
 		}
 		if text := queue[n].Error(); len(text) <= maxChainText {
@@ -37,6 +37,12 @@ func (j *Job[T]) failed(err error) script.Record {
 		}
 	}
 	return script.Record{Found: true, Failed: true, Data: message[:min(len(message), maxErrorText)], Chain: chain.String()}
+}
+
+// isNil also finds a nil pointer, which fmt.Errorf will wrap although its methods may panic.
+func isNil(err error) bool {
+	v := reflect.ValueOf(err)
+	return err == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // InChain reports whether a chain lists an error of target's type and message.

@@ -54,7 +54,7 @@ func (r *run[T]) send(deliveries []delivery[T]) (failure error) {
 	sent, alone := time.Now(), len(deliveries) == 1
 	start := func() {
 		for i, d := range deliveries {
-			how := script.Delivery{Keep: d.keep, Stale: min(r.ServeStale, timing.LongestKeep), Reader: r.reader()}
+			how := script.Delivery{Keep: d.keep, Stale: min(r.ServeStale, timing.LongestKeep), Reader: r.table.reader(r.arrival)}
 			call := d.hold.Ticket().Deliver(d.hold.Token(), resultKey(d.call), d.record, how)
 			call.Inline = alone
 			commit := d.hold.StartCommit(call)

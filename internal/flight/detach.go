@@ -10,11 +10,21 @@ import (
 	"time"
 )
 
-// ending is how a detached run left its goroutine.
+// ending is how a detached run, or one of several waits, left its goroutine.
 type ending struct {
 	err, failure error
 	returned     bool
 	panicked     any
+}
+
+// repeat panics or exits, if the other goroutine did.
+func (e ending) repeat() {
+	if e.panicked != nil {
+		panic(e.panicked)
+	}
+	if !e.returned {
+		runtime.Goexit()
+	}
 }
 
 // start executes the run on a goroutine of its own, with the values of ctx but not its cancellation.
@@ -50,12 +60,7 @@ func (r *run[T]) detach(ctx context.Context) (e ending, stayed bool) {
 		return e, false
 	case e = <-ended:
 	}
-	if e.panicked != nil {
-		panic(e.panicked)
-	}
-	if !e.returned {
-		runtime.Goexit()
-	}
+	e.repeat()
 	return e, true
 }
 

@@ -23,6 +23,7 @@ type group struct {
 	table   *Table
 	id      groupID
 	version uint64 // of its key in memory
+	note    *note  // the delegate's
 
 	obstacle  atomic.Pointer[error] // the delegate's
 	blocked   chan struct{}         // closed by the first
@@ -39,16 +40,18 @@ type group struct {
 }
 
 // join adds a caller to a group. One that must be alone gets a group of its own.
-func (t *Table) join(id groupID, version uint64, alone bool) (g *group, first bool) {
+// A member that is not the first must drop the group's note.
+func (t *Table) join(id groupID, version uint64, own *note, alone bool) (g *group, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	g = t.groups[id]
 	// Redis tells a run that it was forgotten, but a best-effort run may never hear from it.
 	open := g != nil && (!id.bestEffort || g.version >= version)
 	if open && !alone {
+		g.note.users.Add(1)
 		return g, false
 	}
-	g = &group{table: t, id: id, version: version, blocked: make(chan struct{}), done: make(chan struct{})}
+	g = &group{table: t, id: id, version: version, note: own, blocked: make(chan struct{}), done: make(chan struct{})}
 	if t.groups == nil {
 		t.groups = map[groupID]*group{}
 	}

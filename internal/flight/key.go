@@ -37,7 +37,8 @@ type key[T any] struct {
 	// misfit says that a result did not decode, as after a deploy that changed T.
 	// From then on the key takes nobody's word that what is kept will do.
 	misfit bool
-	noted  bool // Redis may list the call as a reader
+
+	notes []*note // its own, and then those of the delegates that it has followed
 }
 
 func in[T any](keys []*key[T], states ...state) (some []*key[T]) {
@@ -55,11 +56,11 @@ func (k *key[T]) join() {
 	local := k.BestEffort && k.table.Outages.inTheWay(k.call.Key)
 	// A caller who cannot wait must hear from Redis itself, if Redis is to be asked.
 	alone := k.misfit || k.call.MaxWait == 0 && !local
-	g, first := k.table.join(groupID{k.call.Key, k.BestEffort, k.ServeStale}, k.table.Memory.version(k.id()), alone)
+	g, first := k.table.join(groupID{k.call.Key, k.BestEffort, k.ServeStale}, k.table.Memory.version(k.id()), k.notes[0], alone)
 	k.group = g
 	switch {
 	case !first:
-		k.state = following
+		k.state, k.notes = following, append(k.notes, g.note)
 	case local:
 		k.state, k.latest = leading, k.beginReading()
 	default:
@@ -90,7 +91,7 @@ func (k *key[T]) beginTry() *engine.Try {
 	// A former master may not know of a Forget, so the read must be durable.
 	load := script.Load{Key: resultKey(k.call), Durable: !k.BestEffort, Stale: k.ServeStale, Replace: k.misfit}
 	if k.call.MaxWait != 0 {
-		load.Reader = k.reader()
+		load.Reader = k.table.reader(k.arrival)
 	}
 	return &engine.Try{Call: k.call, Load: load}
 }
@@ -104,7 +105,9 @@ func (k *key[T]) onTried(ctx context.Context, try *engine.Try) {
 	}
 	k.onRead(try.Record)
 	served := k.result.Kept || k.result.Stale
-	k.noted = k.noted || try.Hold == nil && try.Load.Reader != "" && !served
+	if try.Hold == nil && try.Load.Reader != "" && !served {
+		k.notes[0].listed.Store(true)
+	}
 	if k.state == queued && k.misfit && !try.Load.Replace {
 		k.state = trying
 	}
