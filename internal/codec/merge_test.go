@@ -208,3 +208,16 @@ func TestNewerProgramFindsItsFieldsAfterAnOlderOnesUpdate(t *testing.T) {
 		require.Equal(t, want, got)
 	})
 }
+
+func TestNamesAreFoldedAsJSONFoldsThemInALargeStructToo(t *testing.T) {
+	type large struct {
+		A, B, C, D, E, F, G, H, I, J, K, L, M, N, O, P int
+		Sum                                            int `json:"ΠΟΣ"`
+	}
+	merged, err := update(t, `{"πος":1,"x":1}`, func(l *large) { l.Sum++ })
+	require.NoError(t, err)
+	var got large
+	require.NoError(t, json.Unmarshal([]byte(merged), &got))
+	assert.Equal(t, 2, got.Sum)
+	assert.Contains(t, merged, `"x":1`)
+}

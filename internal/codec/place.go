@@ -68,7 +68,7 @@ func (p place) member(name string) (place, role) {
 		names := &typeOf(p.t).names
 		t := names.fields[name]
 		if t == nil {
-			t = names.fields[strings.ToLower(name)]
+			t = names.folded[fold(name)]
 		}
 		if t != nil {
 			return place{t, p.custom}, field
@@ -89,8 +89,9 @@ func (p place) member(name string) (place, role) {
 
 // fieldNames are the names of the members that a struct has fields for.
 type fieldNames struct {
-	fields map[string]reflect.Type // as they are written, and in lower case
-	erased map[string]bool         // by bare name, since the tag no longer says how they were written
+	fields map[string]reflect.Type // as they are written
+	folded map[string]reflect.Type
+	erased map[string]bool // by bare name, since the tag no longer says how they were written
 }
 
 var separators = strings.NewReplacer("_", "", "-", "")
@@ -103,7 +104,7 @@ func namesOf(t reflect.Type) fieldNames {
 		reflect.Type
 		erased bool
 	}
-	names := fieldNames{map[string]reflect.Type{}, map[string]bool{}}
+	names := fieldNames{map[string]reflect.Type{}, map[string]reflect.Type{}, map[string]bool{}}
 	visited := map[reflect.Type]bool{t: true}
 	// Outer fields come first, since they hide those of embedded structs.
 	for queue := []embedded{{t, false}}; len(queue) > 0; queue = queue[1:] {
@@ -132,7 +133,7 @@ func namesOf(t reflect.Type) fieldNames {
 				names.erased[bare(name)] = true
 			case names.fields[name] == nil:
 				names.fields[name] = f.Type
-				names.fields[strings.ToLower(name)] = cmp.Or(names.fields[strings.ToLower(name)], f.Type)
+				names.folded[fold(name)] = cmp.Or(names.folded[fold(name)], f.Type)
 			}
 		}
 	}

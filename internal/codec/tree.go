@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"unicode"
 )
 
 // node is a JSON value. encoding/json would scan the text again at each level,
@@ -103,6 +104,16 @@ func (n *node) pathTo(target *node) (path string, found bool) {
 	return "", n == target
 }
 
+// fold makes the names the same that encoding/json takes for one. A letter can have more than two cases.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		for unicode.SimpleFold(r) > r {
+			r = unicode.SimpleFold(r)
+		}
+		return unicode.SimpleFold(r) // the least of them
+	}, name)
+}
+
 // members finds the members of an object by name.
 type members struct {
 	parts []node
@@ -142,7 +153,7 @@ func (m *members) search(name string) int {
 	if m.index == nil {
 		m.index = make(map[string]int, len(m.parts))
 		for i := range m.parts {
-			m.index[strings.ToLower(m.parts[i].name())] = i
+			m.index[fold(m.parts[i].name())] = i
 		}
 		for i := range m.parts {
 			m.index[m.parts[i].name()] = i
@@ -151,7 +162,7 @@ func (m *members) search(name string) int {
 	if at, found := m.index[name]; found {
 		return at
 	}
-	if at, found := m.index[strings.ToLower(name)]; found {
+	if at, found := m.index[fold(name)]; found {
 		return at
 	}
 	return -1
