@@ -73,10 +73,8 @@ func TestCallThatSendsItsOwnRequestCanStillBeCancelled(t *testing.T) {
 }
 
 func TestOverdueRequestIsRepeatedOnceItHasRun(t *testing.T) {
-	each(t, func(e *env) {
-		if e.server != nil && e.server.Says("redis_version:6.") {
-			e.Skip("each request to Redis 6 has to check the run id")
-		}
+	// A caller sends its own request only while replies are quick, which real time cannot promise.
+	simulated(t, func(e *env) {
 		p := e.busy()
 		var acquires atomic.Int32
 		held := p.net.Trap(redistest.HoldReply, isAcquire)
