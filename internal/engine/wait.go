@@ -59,7 +59,7 @@ type wait struct {
 
 	retryAt, recheckAt time.Time
 	pause              *trust.Pause
-	timer              *time.Timer
+	alarm              wake.Alarm
 }
 
 // Wait advances an attempt until it is done, and sleeps in between until a signal,
@@ -217,21 +217,12 @@ func (w *wait) over(ctx context.Context, now time.Time) error {
 }
 
 func (w *wait) sleep(ctx context.Context, until time.Time, signal, other <-chan struct{}) {
-	var alarm <-chan time.Time
 	until = wake.Sooner(wake.Sooner(until, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt))
-	if !until.IsZero() {
-		if w.timer == nil {
-			w.timer = time.NewTimer(time.Until(until))
-		} else {
-			w.timer.Reset(time.Until(until))
-		}
-		defer w.timer.Stop()
-		alarm = w.timer.C
-	}
+	defer w.alarm.Stop()
 	select {
 	case <-signal:
 	case <-other:
-	case <-alarm:
+	case <-w.alarm.At(until):
 	case <-ctx.Done():
 	case <-w.closing:
 	}

@@ -37,21 +37,16 @@ func newLoop(m *Monitor) *loop {
 
 func (l *loop) run() {
 	defer l.fallAsleep()
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
+	var alarm wake.Alarm
+	defer alarm.Stop()
+	for next := time.Now(); ; next = l.advance(time.Now()) {
 		select {
 		case <-l.ctx.Done():
 			return
 		case f := <-l.inbox:
 			f(l)
 		case <-l.poke:
-		case <-timer.C:
-		}
-		if next := l.advance(time.Now()); next.IsZero() {
-			timer.Stop()
-		} else {
-			timer.Reset(time.Until(next))
+		case <-alarm.At(next):
 		}
 	}
 }
