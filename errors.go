@@ -23,7 +23,8 @@ var (
 	// ErrConflict means that the name is in use as another kind of lock, or by
 	// a key that is no lock, or that stored data does not decode.
 	ErrConflict = engine.ErrConflict
-	// ErrDeadlock means that the call would wait for its own caller.
+	// ErrDeadlock means that the call would wait for its own caller, or for a
+	// holder that in turn waits for a lock of the caller's.
 	ErrDeadlock = engine.ErrDeadlock
 	// ErrInvalid means a bad argument, or a result that cannot be stored.
 	ErrInvalid = engine.ErrInvalid
@@ -49,6 +50,9 @@ type Error struct {
 
 	// RetryAfter is what is left of a pause whose end is known, and otherwise 0.
 	RetryAfter time.Duration
+
+	// Holder is one of those who held the lock, for an ErrBusy. It is nil if none is known.
+	Holder *Entry
 }
 
 func (e *Error) Error() string {
@@ -61,6 +65,9 @@ func (e *Error) Error() string {
 		if part != nil {
 			fmt.Fprintf(&text, ": %v", part)
 		}
+	}
+	if e.Holder != nil {
+		text.WriteString(" (" + e.Holder.describe() + ")")
 	}
 	if e.RetryAfter > 0 {
 		fmt.Fprintf(&text, " (%v left)", e.RetryAfter.Round(100*time.Millisecond))
@@ -95,7 +102,7 @@ func export(err error) error { return outcome("", nil, err) }
 // outcome is what a call returns, given its callback's result and the engine's failure.
 func outcome(name string, result, failure error) error {
 	if e, ok := failure.(*engine.Error); ok { //nolint:errorlint // a user's error may wrap anything
-		return &Error{Name: e.Name, Kind: e.Kind, Cause: e.Cause, Ran: e.Ran, RetryAfter: e.RetryAfter, Result: result}
+		return &Error{Name: e.Name, Kind: e.Kind, Cause: e.Cause, Ran: e.Ran, RetryAfter: e.RetryAfter, Result: result, Holder: firstHolder(e.Lock)}
 	}
 	if failure != nil {
 		return failure

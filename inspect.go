@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/engine"
+	"github.com/guard/guard/internal/script"
 )
 
 // Kind is what a name is in use as.
@@ -61,6 +63,48 @@ type Entry struct {
 	Token     int64         // 0 for a waiter
 	Age       time.Duration // since it was granted, or began to wait
 	TimeLeft  time.Duration // unless it is renewed; 0 in a quorum if no majority shows it
+
+	// WaitsFor names the locks that a holder's nested calls have been waiting for, for over a second.
+	WaitsFor []string
+
+	// Callers is how many callers a waiter stands for, as of its last renewal. It is 0 for a holder.
+	Callers int
+}
+
+func newEntry(kind script.Kind, p *script.Member) Entry {
+	entry := Entry{
+		Owner: p.Owner, Host: p.Host, PID: p.PID, Label: p.Label, Candidate: p.Candidate, Count: p.Count,
+		Permits: p.Weight, Token: p.Token, Age: p.Age, TimeLeft: p.TimeLeft,
+	}
+	if kind == script.ReadWrite {
+		entry.Permits, entry.Reading = 1, p.Weight < p.Limit
+	}
+	if p.Token == 0 {
+		entry.Callers = max(p.Callers, 1)
+	}
+	for _, note := range p.Notes {
+		entry.WaitsFor = append(entry.WaitsFor, note.Name)
+	}
+	slices.Sort(entry.WaitsFor)
+	entry.WaitsFor = slices.Compact(entry.WaitsFor)
+	return entry
+}
+
+func firstHolder(lock script.Snapshot) *Entry {
+	if len(lock.Members) == 0 || lock.Members[0].Token == 0 {
+		return nil
+	}
+	holder := newEntry(lock.Kind, &lock.Members[0])
+	return &holder
+}
+
+// describe quotes what another process has said of itself, so that it stays text in a log.
+func (e *Entry) describe() string {
+	who := fmt.Sprintf("process %d on %.100q", e.PID, e.Host)
+	if e.Label != "" {
+		who = fmt.Sprintf("%.100q, %s,", e.Label, who)
+	}
+	return fmt.Sprintf("held by %s for %v", who, e.Age.Round(time.Millisecond))
 }
 
 // Inspect returns the state of the named lock, and changes nothing, except that on
@@ -145,14 +189,9 @@ func inspect(ctx context.Context, call *engine.Call, durable bool) (State, error
 		state.Kind, state.Holders = KindForeign, []Entry{{TimeLeft: snapshot.Foreign}}
 	}
 	for i, p := range snapshot.Members {
-		entry := Entry{
-			Owner: p.Owner, Host: p.Host, PID: p.PID, Label: p.Label, Candidate: p.Candidate, Count: p.Count,
-			Permits: p.Weight, Token: p.Token, Age: p.Age, TimeLeft: p.TimeLeft,
-		}
+		entry := newEntry(snapshot.Kind, &p)
 		state.Kind = Kind(snapshot.Kind)
-		if state.Kind == KindRWLock {
-			entry.Permits, entry.Reading = 1, p.Weight < p.Limit
-		} else if i == 0 {
+		if i == 0 && state.Kind != KindRWLock {
 			state.Limit = p.Limit
 		}
 		if p.Token > 0 {

@@ -90,7 +90,7 @@ func (l *lock) call(ctx context.Context, opts []Option) (*engine.Call, settings,
 		MaxWait: s.maxWait, MaxHold: s.maxHold, MinHold: s.minHold,
 		Backoff: s.backoff, DefaultBackoff: defaultBackoff, BackoffStops: s.backoff != nil,
 		Limits: l.limits, ShownAs: cmp.Or(string(l.shownAs), string(l.kind)), Downgradable: l.downgradable,
-		Reentrant: l.reentrant, Reading: l.reading, PassesGrant: l.passesGrant, Dismissable: l.dismissable,
+		Reentrant: l.reentrant, Reading: l.reading, PassesGrant: l.passesGrant, Dismissable: l.dismissable, Leads: l.campaigns,
 	}
 	if r.Backoff == nil {
 		r.Backoff = defaultBackoff

@@ -29,7 +29,7 @@ func NewSemaphore[T any](c *Client, name string, limit int, resource T, opts ...
 
 // SetLimit changes the limit for this Semaphore's waiting and later calls, and
 // evicts nobody. Calls for more permits than n wait until it rises, so 0 pauses
-// them all. With n out of range they are [ErrInvalid]. Other Semaphore values
+// them all, and they keep their order. With n out of range they are [ErrInvalid]. Other Semaphore values
 // keep their own limits; a fleet can feed them all from [Value.Watch].
 func (s *Semaphore[T]) SetLimit(n int) { s.limit.Set(n, validLimit(n, 0)) }
 

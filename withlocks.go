@@ -3,7 +3,7 @@ package guard
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 
 	"github.com/guard/guard/internal/engine"
 )
@@ -16,39 +16,62 @@ import (
 // fn's context has a [Token] for each name, and ends if any of the locks is lost.
 // Otherwise it is like [Guard.WithLockContext].
 func (c *Client) WithLocks(ctx context.Context, names []string, fn func(context.Context) error, opts ...Option) error {
-	calls, err := c.callEach(ctx, names, opts)
-	if err != nil {
-		return err
-	}
-	if err := notNil("the callback", fn != nil); err != nil {
-		return invalid(calls[0].Name, err)
-	}
-	result, failure := engine.WithAll(ctx, calls, fn)
-	return outcome(calls[0].Name, result, failure)
+	return withAll(ctx, c.mutexes(names), fn != nil, fn, opts)
 }
 
 // LockAll is [Client.WithLocks] as a [Lease]. Losing one of the locks ends the
 // lease's context, and the others are held until Unlock. [Lease.Token] is that of
 // the first name in sorted order; the context has a [Token] for each.
 func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*Lease, error) {
-	calls, err := c.callEach(ctx, names, opts)
+	calls, err := callEach(ctx, c.mutexes(names), opts)
 	if err != nil {
 		return nil, err
 	}
 	return c.lease(ctx, calls...)
 }
 
-func (c *Client) callEach(ctx context.Context, names []string, opts []Option) (calls []*engine.Call, err error) {
-	if len(names) == 0 {
+func (c *Client) mutexes(names []string) []*lock {
+	locks := make([]*lock, len(names))
+	for i, name := range names {
+		mutex := newLock(c, name, mutexShape, 1, nil)
+		locks[i] = &mutex
+	}
+	return locks
+}
+
+// withAll is every call of a callback under several locks.
+func withAll(ctx context.Context, locks []*lock, hasCallback bool, fn func(context.Context) error, opts []Option) error {
+	calls, err := callEach(ctx, locks, opts)
+	if err != nil {
+		return err
+	}
+	name := calls[0].Name
+	if err := notNil("the callback", hasCallback); err != nil {
+		return invalid(name, err)
+	}
+	result, failure := engine.WithAll(ctx, calls, fn)
+	return outcome(name, result, failure)
+}
+
+// callEach returns one call for each distinct lock, sorted by name.
+func callEach(ctx context.Context, locks []*lock, opts []Option) ([]*engine.Call, error) {
+	if len(locks) == 0 {
 		return nil, invalid("", errors.New("the list of names is empty"))
 	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		mutex := newLock(c, name, mutexShape, 1, nil)
-		call, _, err := mutex.call(ctx, opts)
+	calls := make([]*engine.Call, len(locks))
+	for i, l := range locks {
+		if l == nil {
+			return nil, invalid("", fmt.Errorf("guard %d of %d is nil", i+1, len(locks)))
+		}
+		call, _, err := l.call(ctx, opts)
 		if err != nil {
 			return nil, err
 		}
-		calls = append(calls, call)
+		if l.client != locks[0].client {
+			return nil, invalid(l.name, fmt.Errorf("it belongs to another Client than %.100q does", locks[0].name))
+		}
+		calls[i] = call
 	}
-	return calls, nil
+	calls, err := engine.Distinct(calls)
+	return calls, export(err)
 }

@@ -70,7 +70,7 @@ func TestNotRunJudgesTheOutermostCall(t *testing.T) {
 		})
 		require.ErrorIs(e, err, guard.ErrBusy)
 		assert.False(e, guard.NotRun(err))
-		require.EqualError(e, err, `guard "outer": the callback returned: step two: guard "job": busy`)
+		require.Regexp(e, `^guard "outer": the callback returned: step two: guard "job": busy \(held by [^:]*\)$`, err.Error())
 		assert.False(e, guard.NotRun(nil))
 		assert.False(e, guard.NotRun(errors.New("plain")))
 	})

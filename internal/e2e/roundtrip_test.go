@@ -57,6 +57,15 @@ func manyNames(n int) (names []string) {
 // requireTrips pins each call's count. The first calls also load scripts, so it waits for one that does not.
 func (e *env) requireTrips(p *process, counted *trips, masters int64) {
 	runs, names := 0, manyNames(50)
+	var mixed []guard.Guarded[int]
+	for i, name := range names {
+		rw := guard.NewRWGuard(p.Client, name+"rw", 0)
+		kinds := []guard.Guarded[int]{guard.New(p.Client, name, 0), guard.NewSemaphore(p.Client, name+"permits", 1+i, 0), rw, rw.Reader()}
+		mixed = append(mixed, kinds[i%len(kinds)])
+	}
+	shared := guard.NewSemaphore(p.Client, name+"shared", 2, 0) // which has another holder on this Client
+	mixed = append(mixed, shared)
+	e.start(shared.WithLockContext, guard.TTL(time.Hour)).inside()
 	do := func(key string) error {
 		_, _, err := p.flight(guard.KeepFor(time.Hour)).Do(e.ctx, key, answer)
 		return err
@@ -71,6 +80,9 @@ func (e *env) requireTrips(p *process, counted *trips, masters int64) {
 		{"a Flight miss", 2, func() error { runs++; return do(fmt.Sprint(runs)) }},
 		{"a Flight hit", 1, func() error { return do("1") }},
 		{"WithLocks", 2 * masters, func() error { return p.WithLocks(e.ctx, names, func(context.Context) error { return nil }) }},
+		{"WithAll of every kind", 2 * masters, func() error {
+			return guard.WithAll(e.ctx, mixed, func(context.Context, []int) error { return nil })
+		}},
 		{"LockAll", 2 * masters, func() error {
 			lease, err := p.LockAll(e.ctx, names)
 			require.NoError(e, err)

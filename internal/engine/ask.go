@@ -80,7 +80,7 @@ func (c *Call) Masters(ctx context.Context) ([]string, error) {
 }
 
 func (c *Call) ask(ctx context.Context, start starter) (reply any, err error) {
-	if !c.engine.beginWait() {
+	if !c.beginWait(ctx) {
 		return nil, c.Refuse(ErrClosed, nil)
 	}
 	defer c.engine.endWait(false)

@@ -22,7 +22,7 @@ func (h *Hold) settle() {
 	h.stopSettling = stop
 	h.mu.Unlock()
 	if !ended {
-		w := wait{Call: h.engine.NewCall(h.untiring())}
+		w := wait{Call: h.serving()}
 		a := newAsking(h.starting(h.Ticket().Settle(h.grant.Token)), h)
 		_ = w.run(ctx, a, a.wake, h.whenLost()) // a BreakHolder would wait for the release
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -34,6 +35,8 @@ type Request struct {
 	PassesGrant  bool // its grant may serve the next callers in the Client's line
 	Dismissable  bool // Redis ends its ticket when the wait has another answer
 	Leased       bool // its hold has no callback, so a loss ends the call
+	Leads        bool // its hold is a leader's term, which Drain ends
+	ServesHold   bool // it acts for a hold that exists, so Drain lets it go on
 }
 
 // Call is a Request under way. Only its own goroutine uses it.
@@ -47,6 +50,7 @@ type Call struct {
 	engine *Engine
 	pace   pace
 	place  *line.Waiter // kept from a try that was refused, for the wait that follows
+	taken  Holds        // what a call for several locks has before this one
 }
 
 // NewCall starts the clock of a request.
@@ -72,12 +76,14 @@ func (c *Call) Acquire(ctx context.Context) (acquired *Hold, err error) {
 	if h != nil {
 		defer h.endUnless(&acquired)
 	}
-	c.Observe(ctx, Event{Type: Waited, Err: err})
+	if !errors.Is(err, errGiveWay) { // or the wait goes on
+		c.Observe(ctx, Event{Type: Waited, Err: err})
+	}
 	return h, err
 }
 
 func (c *Call) acquire(ctx context.Context) (h *Hold, err error) {
-	if !c.engine.beginWait() {
+	if !c.beginWait(ctx) {
 		return nil, c.Refuse(ErrClosed, nil)
 	}
 	defer func() { c.engine.endWait(h != nil) }()
@@ -93,7 +99,14 @@ func (c *Call) acquire(ctx context.Context) (h *Hold, err error) {
 
 // untiring returns the request for work in the background, which no policy of the caller's stops.
 func (r *Request) untiring() Request {
-	return Request{Spec: r.Spec, Name: r.Name, Key: r.Key, Announce: r.Announce, MaxWait: Forever, Backoff: r.DefaultBackoff}
+	return Request{Spec: r.Spec, Name: r.Name, Key: r.Key, Announce: r.Announce, MaxWait: Forever, Backoff: r.DefaultBackoff, ServesHold: r.ServesHold}
+}
+
+// serving returns a call that acts for the hold in the background.
+func (h *Hold) serving() *Call {
+	c := h.engine.NewCall(h.untiring())
+	c.ServesHold, c.DefaultBackoff = true, h.DefaultBackoff
+	return c
 }
 
 func (c *Call) ticketRequest() script.Request {

@@ -28,8 +28,9 @@ func Expiry(ctx context.Context, name string) time.Time {
 }
 
 type (
-	tokenKey string
-	holdKey  string
+	tokenKey  string
+	holdKey   string
+	engineKey struct{ *Engine } // for any of its holds
 )
 
 // holdContext adds a hold's token to a context, and hides the claims that let
@@ -44,6 +45,9 @@ func (c *holdContext) Value(key any) any {
 		return c.hold.grant.Token
 	}
 	if name, ok := key.(holdKey); ok && string(name) == c.hold.Name {
+		return c.hold
+	}
+	if key == (engineKey{c.hold.engine}) {
 		return c.hold
 	}
 	if owner.IsClaim(key) {

@@ -34,7 +34,7 @@ type Try struct {
 // One that is holding other locks, or has got some here, does not wait out a master's silence.
 func TryEach(ctx context.Context, tries []*Try, holding bool) (err error) {
 	first := tries[0].Call
-	if !first.engine.beginWait() {
+	if !first.beginWait(ctx) {
 		return first.Refuse(ErrClosed, nil)
 	}
 	defer first.engine.endWait(false)

@@ -7,11 +7,12 @@
 //	            → quorum's claim → quorum
 //	                             → store's ticket → store → wire
 //	Hold → Engine
+//	Limit → line
+//	detector → Hold, line, Engine
 package engine
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -57,10 +58,14 @@ type Engine struct {
 	lines  line.Table
 	feeds  feeds
 
-	waits   wake.Tally    // calls that have no hold yet
-	calls   wake.Tally    // calls that wait or hold
-	closing chan struct{} // closed, under mu, by Close
-	stopped chan struct{} // closed when the last goroutine has ended
+	detector detector
+	disputes disputes
+
+	waits    wake.Tally    // calls that have no hold yet
+	calls    wake.Tally    // calls that wait or hold
+	draining chan struct{} // closed, under mu, by Drain and by Close
+	closing  chan struct{} // closed, under mu, by Close
+	stopped  chan struct{} // closed when the last goroutine has ended
 
 	mu    sync.Mutex
 	holds map[*Hold]struct{}
@@ -68,7 +73,12 @@ type Engine struct {
 
 // New starts nothing.
 func New(store Store, config Config) *Engine {
-	return &Engine{store: store, config: config, closing: make(chan struct{}), stopped: make(chan struct{}), holds: map[*Hold]struct{}{}}
+	e := &Engine{
+		store: store, config: config, holds: map[*Hold]struct{}{},
+		draining: make(chan struct{}), closing: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	e.detector.engine = e
+	return e
 }
 
 // Close ends all waits, cancels holders' contexts, and gives releases under way a moment.
@@ -90,8 +100,8 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	e.beginClosing()
 	defer e.store.GiveUpReleases()
 
-	if h, _, inside := callbacks.Enclosing(ctx, func(h *Hold) bool { return h.engine == e }); inside {
-		return h.Refuse(ErrDeadlock, errors.New("Shutdown was called inside the lock"))
+	if err := e.refuseInside(ctx, "Shutdown"); err != nil {
+		return err
 	}
 	if !await(ctx, e.calls.Idle()) || !await(ctx, e.store.Released()) {
 		return &Error{Kind: ErrBusy, Cause: ctx.Err()}
@@ -109,9 +119,7 @@ func (e *Engine) beginClosing() {
 		return
 	}
 	close(e.closing)
-	for h := range e.holds {
-		h.cancel(ErrClosed)
-	}
+	e.refuseNewWork()
 	go func() {
 		<-e.calls.Idle()
 		<-e.store.Released()
@@ -120,16 +128,26 @@ func (e *Engine) beginClosing() {
 	}()
 }
 
-// beginWait counts a call, unless the Engine is closed. endWait must follow.
-func (e *Engine) beginWait() bool {
+// beginWait counts a call, unless the Engine is closed to it. endWait must follow.
+func (c *Call) beginWait(ctx context.Context) bool {
+	e := c.engine
+	admitted := e.countWaitUnless(e.draining)
+	return admitted || c.outlastsDrain(ctx) && e.countWaitUnless(e.closing)
+}
+
+func (e *Engine) countWaitUnless(closed <-chan struct{}) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if wake.Closed(e.closing) {
+	if wake.Closed(closed) {
 		return false
 	}
+	e.countWait()
+	return true
+}
+
+func (e *Engine) countWait() {
 	e.calls.Add(1)
 	e.waits.Add(1)
-	return true
 }
 
 // endWait leaves a call that has a hold counted until that ends.
@@ -145,9 +163,7 @@ func (e *Engine) track(h *Hold) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.holds[h] = struct{}{}
-	if wake.Closed(e.closing) {
-		h.cancel(ErrClosed)
-	}
+	e.cancelIfEnding(h)
 }
 
 func (e *Engine) untrack(h *Hold) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/line"
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/trust"
 	"github.com/guard/guard/internal/wire"
 )
@@ -27,12 +28,15 @@ var (
 	ErrUnknown     = errors.New("outcome unknown")
 )
 
+func errTwoKinds(a, b script.Kind) error { return fmt.Errorf("it is given as a %s and as a %s", a, b) }
+
 // Error is why a call failed. Package guard turns it into its own.
 type Error struct {
 	Name        string
 	Kind, Cause error
 	Ran         bool
 	RetryAfter  time.Duration
+	Lock        script.Snapshot // what is known of it, for an ErrBusy
 }
 
 func (e *Error) Error() string { return fmt.Sprint(e.Kind, ": ", e.Cause) }

@@ -18,7 +18,7 @@ var (
 )
 
 // LeaseAll returns holds that have been entered, and that the caller must
-// release. The calls must be in one order that every caller uses.
+// release. The calls must be Distinct.
 func LeaseAll(ctx context.Context, calls ...*Call) (leased Holds, err error) {
 	for _, c := range calls {
 		c.Leased = true
@@ -51,7 +51,7 @@ func (h *Hold) Downgrade(ctx context.Context) error {
 		return err
 	}
 	a := newAsking(func(wake chan<- struct{}) store.Op { return h.grant.Claim.Downgrade(h.grant.Token, wake) }, h)
-	err := h.engine.NewCall(h.untiring()).Wait(ctx, a, a.wake, h.whenLost())
+	err := h.serving().Wait(ctx, a, a.wake, h.whenLost())
 	var failure *Error
 	switch status := a.op.Status(); {
 	case script.Done(status.Reply):
@@ -109,7 +109,7 @@ func (hs Holds) Contended(channel func(key string) string) <-chan struct{} {
 			return Sample{Record: script.Record{Found: script.Done(reply)}}, err
 		}}
 		go func() {
-			for waited, err := range h.Watch(ctx, topic) {
+			for waited, err := range h.serving().Watch(ctx, topic) {
 				if err == nil && waited.Found && ctx.Err() == nil {
 					announce()
 				}

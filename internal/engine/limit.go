@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"maps"
+	"slices"
 	"sync"
 
+	"github.com/guard/guard/internal/line"
 	"github.com/guard/guard/internal/wake"
 )
 
@@ -12,7 +15,7 @@ type Limit struct {
 	changed bool
 	n       int
 	err     error
-	waiting map[chan<- struct{}]bool
+	waiting map[*line.Waiter]bool
 }
 
 // Set applies to waiting and later calls. With an error, it fails them.
@@ -20,8 +23,12 @@ func (l *Limit) Set(n int, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changed, l.n, l.err = true, n, err
+	if err == nil {
+		line.SetLimit(slices.Collect(maps.Keys(l.waiting)), n)
+		return
+	}
 	for waiter := range l.waiting {
-		wake.Signal(waiter)
+		wake.Signal(waiter.Wake)
 	}
 }
 
@@ -35,21 +42,34 @@ func (l *Limit) Changed() bool {
 	return l.changed
 }
 
-// follow returns the limit in place of initial, and signals waiter at each change until leave.
-func (l *Limit) follow(initial int, waiter chan<- struct{}) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.waiting == nil {
-		l.waiting = map[chan<- struct{}]bool{}
+// limitNow returns the limit that the call would wait under.
+func (c *Call) limitNow() int {
+	if !c.Limits.Changed() {
+		return c.Limit
 	}
-	l.waiting[waiter] = true
-	if l.changed {
-		return l.n, l.err
-	}
-	return initial, nil
+	c.Limits.mu.Lock()
+	defer c.Limits.mu.Unlock()
+	return c.Limits.n
 }
 
-func (l *Limit) leave(waiter chan<- struct{}) {
+// follow keeps a waiter's limit up to date, until leave.
+func (l *Limit) follow(waiter *line.Waiter) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil || l.waiting[waiter] {
+		return l.err
+	}
+	if l.waiting == nil {
+		l.waiting = map[*line.Waiter]bool{}
+	}
+	l.waiting[waiter] = true
+	if l.changed && l.n != waiter.Limit() {
+		line.SetLimit([]*line.Waiter{waiter}, l.n)
+	}
+	return nil
+}
+
+func (l *Limit) leave(waiter *line.Waiter) {
 	if l != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -63,20 +83,15 @@ func (q *queued) followLimit() (fits bool, err error) {
 	if q.Limits == nil {
 		return true, nil
 	}
-	n, err := q.Limits.follow(q.Limit, q.waiter.Wake)
-	if err != nil {
+	if err := q.Limits.follow(q.waiter); err != nil {
 		return false, q.Refuse(ErrInvalid, err)
 	}
-	if n != q.Limit {
+	if n := q.waiter.Limit(); n != q.Limit {
 		q.Limit, q.resting = n, false
-		q.waiter.SetLimit(n)
 		if claim := q.claim; claim != nil {
 			q.claim = nil
 			q.inherit(claim)
 		}
 	}
-	if q.Weight > n {
-		q.waiter.Skip() // others in the line may fit their limits
-	}
-	return q.Weight <= n, nil
+	return q.Weight <= q.Limit, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 )
 
@@ -27,6 +28,12 @@ type queued struct {
 	obstacle    error
 	shutOut     bool // a lost callback on this Client is in the way
 
+	callers      int32     // how many Redis was last told that the claim stands for
+	consideredAt time.Time // when shouldPoll last ran, or the claim was opened
+
+	peekAt    time.Time
+	refusedBy *script.Glimpse
+
 	// Between a claim that was refused and the next.
 	resting   bool
 	restUntil time.Time
@@ -38,7 +45,9 @@ func (c *Call) queue(ctx context.Context) (*Hold, error) {
 	q := c.join()
 	defer q.leave()
 	q.inline = !q.waiter.Contended && hasTime(ctx) // otherwise a grant may be passed to it meanwhile
-	err := c.Wait(ctx, q, q.waiter.Wake, nil)
+	q.planPeek(ctx)
+	err := c.WaitForHolders(ctx, q, q.waiter.Wake, nil)
+	q.nameHolder(err)
 	return q.hold, err
 }
 
@@ -61,12 +70,21 @@ func (c *Call) leavePlace() {
 func (q *queued) Obstacle() error { return q.waiter.Obstacle(false) }
 
 func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
+	progress, err := q.advance(now, retry)
+	if err == nil && (progress.Refused || progress.Passive) {
+		progress.WakeAt = wake.Sooner(progress.WakeAt, q.peek(now, progress.Refused))
+	}
+	return progress, err
+}
+
+func (q *queued) advance(now time.Time, retry bool) (Progress, error) {
 	fits, err := q.followLimit()
 	if err != nil {
 		return Progress{}, err
 	}
 	leads, left, passed := q.waiter.Look()
 	if !leads {
+		q.dropClaims() // it has led, but stood aside for its limit, and come back behind another
 		curious := q.BackoffStops || q.MaxWait > 0 || q.OnObstacle != nil
 		return Progress{Passive: true, Refused: q.waiter.Obstacle(curious) != nil}, nil
 	}
@@ -74,7 +92,7 @@ func (q *queued) Advance(now time.Time, retry bool) (Progress, error) {
 		q.inherit(left)
 	}
 	if !fits { // a ticket that can never be granted would stop the queue for everyone
-		q.dropPlaceholder()
+		q.dropClaims()
 		q.waiter.WithdrawBehind()
 		q.obstacle = line.ErrHeld
 		q.waiter.Report(q.obstacle, false)
@@ -127,6 +145,8 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 	request.Inline, q.inline = q.inline, false // a later one may be too close to a deadline
 	request.Impatient = q.MaxWait > 0 || q.BackoffStops
 	request.MayPass = q.PassesGrant && q.waiter.Followed()
+	request.WhoHolds, request.Callers = request.Try, q.waiter.Callers()
+	q.callers, q.consideredAt = 1, now
 	if q.placeholder != nil {
 		request.Beside = q.placeholder.Request().Owner.ID
 	}
@@ -135,14 +155,34 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 }
 
 func (q *queued) onWaiting(now time.Time, retry bool, status lease.Status) Progress {
-	if retry || due(&status.Due, now) {
+	if due(&status.Due, now) || retry && q.shouldPoll(now, status) {
 		q.claim.Check()
 		status = q.claim.Status()
+	}
+	if status.State == lease.Queued {
+		q.waiter.Represent(q.claim.Request().Owner.ID)
 	}
 	if status.Pending && (status.State == lease.Asking || q.obstacle != nil) {
 		return Progress{}
 	}
 	return q.refused(now, cmp.Or(status.Err, line.ErrHeld), status.Due)
+}
+
+// shouldPoll reports whether a claim that waits has a reason to ask again. While the subscription
+// stands it asks only when it is renewed, when a lease in its way may end, and when its Client subscribes anew.
+func (q *queued) shouldPoll(now time.Time, status lease.Status) bool {
+	if callers := q.claim.Request().Callers; callers != nil && callers.Load() != q.callers {
+		q.callers = callers.Load() // for those who inspect the lock
+		return true
+	}
+	subscription, since := status.Answer.Subscription, q.consideredAt
+	q.consideredAt = now
+	if status.State != lease.Queued || status.Err != nil || q.BackoffStops || subscription == nil || !subscription.HeardSince(since) {
+		return true
+	}
+	// A waiter ahead may die while there is room for this one. Any script notices that, for all.
+	sharesLock := q.Weight < q.Limit
+	return sharesLock && q.waiter.TakePoll(now, timing.LastRetry/2)
 }
 
 func (q *queued) onGranted(now time.Time, status lease.Status) Progress {
@@ -174,7 +214,7 @@ func (q *queued) enter(grant *line.Grant) bool {
 	h := &Hold{Call: q.Call, grant: *grant, capacity: q.Weight}
 	h.mu.Lock() // a loss may be reported at once
 	defer h.mu.Unlock()
-	h.holding = q.waiter.Enter(&h.grant)
+	h.holding = q.waiter.Enter(&h.grant, (*holder)(h))
 	switch {
 	case h.holding == nil:
 		q.shutOut = true
@@ -192,7 +232,7 @@ func (q *queued) enter(grant *line.Grant) bool {
 func (q *queued) onEnded(now time.Time, status lease.Status) (Progress, error) {
 	openedForIt := q.claim.Request().Try && q.MaxWait != 0
 	q.claim.Withdraw(0)
-	q.claim = nil
+	q.claim, q.refusedBy = nil, status.Answer.Holder
 	q.waiter.WithdrawBehind()
 
 	switch status.Answer.Status {
@@ -235,6 +275,14 @@ func (q *queued) refused(now time.Time, obstacle error, wakeAt time.Time) Progre
 	return Progress{Refused: true, WakeAt: wakeAt}
 }
 
+func (q *queued) dropClaims() {
+	q.dropPlaceholder()
+	if q.claim != nil {
+		q.claim.Withdraw(0)
+		q.claim = nil
+	}
+}
+
 func (q *queued) dropPlaceholder() {
 	if q.placeholder != nil {
 		q.placeholder.Withdraw(0)
@@ -244,7 +292,7 @@ func (q *queued) dropPlaceholder() {
 
 func (q *queued) leave() {
 	q.announced.Close()
-	q.Limits.leave(q.waiter.Wake)
+	q.Limits.leave(q.waiter)
 	if q.claim == nil {
 		q.claim, q.placeholder = q.placeholder, nil
 	}

@@ -15,8 +15,7 @@ const maxTries = 1024
 // Holds is several locks, held together.
 type Holds []*Hold
 
-// WithAll calls fn inside all the calls' locks. They must be in one order that
-// every caller uses, so that they cannot deadlock.
+// WithAll calls fn inside all the calls' locks. They must be Distinct.
 func WithAll(ctx context.Context, calls []*Call, fn func(context.Context) error) (result, failure error) {
 	holds, err := acquireAll(ctx, calls)
 	if err != nil {
@@ -38,39 +37,56 @@ func acquireAll(ctx context.Context, calls []*Call) (all Holds, err error) {
 			holds.Abandon()
 		}
 	}()
+	semaphores := order(calls)
 	// Tries behind a refusal are wasted. Limiting those keeps the cost linear.
 	for spare := 2 * len(calls); len(holds) < len(calls); spare++ {
-		rest := calls[len(holds):]
-		// If callers who cannot wait split the locks between them, all would fail.
-		// So the first lock decides which of them goes on.
-		if tries := rest[:min(len(rest), spare, maxTries)]; len(tries) > 1 && (len(holds) > 0 || calls[0].MaxWait != 0) {
-			won, _, err := tryAll(ctx, tries, script.Load{})
-			holds = append(holds, won...)
-			if err != nil {
-				return nil, err
-			}
-			spare -= len(tries) - len(won)
-			if len(won) == len(tries) {
-				rest = nil
-			} else {
-				rest = rest[len(won):]
-			}
+		wasted, err := holds.extend(ctx, calls[len(holds):], spare)
+		spare -= wasted
+		if err != nil && !errors.Is(err, errGiveWay) {
+			return nil, err
 		}
-		if len(rest) > 0 {
-			h, err := rest[0].Acquire(ctx)
-			if err != nil {
-				return nil, err
-			}
-			holds = append(holds, h)
+		if err != nil && holds.lost() == nil {
+			calls[0].engine.disputes.add(semaphores)
 		}
-		// An earlier lock may have been lost during a wait. Taking it again
-		// while holding a later one would break the order.
-		if len(holds) == len(calls) && holds[:len(holds)-1].lost() != nil {
+		if err != nil || !holds.stillInOrder(calls, semaphores) {
 			holds.Abandon()
 			holds = nil
+			order(calls)
 		}
 	}
 	return holds, nil
+}
+
+// extend takes as many of the next locks as are free, trying at most spare, and waits for the one after those.
+func (hs *Holds) extend(ctx context.Context, rest []*Call, spare int) (wasted int, err error) {
+	// If callers who cannot wait split the locks between them, all would fail.
+	// So the first lock decides which of them goes on.
+	if tries := rest[:min(len(rest), spare, maxTries)]; len(tries) > 1 && (len(*hs) > 0 || rest[0].MaxWait != 0) {
+		won, _, err := tryAll(ctx, tries, script.Load{})
+		*hs = append(*hs, won...)
+		if err != nil || len(won) == len(tries) {
+			return 0, err
+		}
+		rest, wasted = rest[len(won):], len(tries)-len(won)
+	}
+	rest[0].taken = *hs
+	h, err := rest[0].Acquire(ctx)
+	if h != nil {
+		*hs = append(*hs, h)
+	}
+	return wasted, err
+}
+
+// stillInOrder reports whether a call may go on with what it has taken.
+func (hs Holds) stillInOrder(calls, semaphores []*Call) bool {
+	if len(hs) == len(calls) {
+		// An earlier lock may have been lost during a wait. Taking it again while holding a later one would break the order.
+		return hs[:len(hs)-1].lost() == nil
+	}
+	// A limit may have changed meanwhile, or have come into dispute.
+	reordered := slices.Clone(calls[len(calls)-len(semaphores):])
+	order(reordered)
+	return slices.Equal(reordered, calls[len(calls)-len(semaphores):])
 }
 
 // run nests the holds, so that the innermost context has all their tokens and

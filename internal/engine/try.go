@@ -46,7 +46,7 @@ func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, lo
 
 func (t *trying) run(ctx context.Context, calls []*Call) (err error) {
 	e := calls[0].engine
-	if !e.beginWait() {
+	if !calls[0].beginWait(ctx) {
 		return calls[0].Refuse(ErrClosed, nil)
 	}
 	defer e.endWait(false)
@@ -65,7 +65,8 @@ func (t *trying) run(ctx context.Context, calls []*Call) (err error) {
 			break
 		}
 		q := c.join()
-		if q.waiter.Contended { // a try could overtake those who came first
+		// A try must not overtake those who came first. Acquire reports a limit that is out of range.
+		if fits, _ := q.followLimit(); !fits || !q.waiter.MayTry() {
 			q.leave()
 			break
 		}

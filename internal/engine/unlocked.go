@@ -12,15 +12,15 @@ import (
 	"github.com/guard/guard/internal/wake"
 )
 
-// Closed reports whether Close has been called.
-func (e *Engine) Closed() bool { return wake.Closed(e.closing) }
+// Closed reports whether Close or Drain has been called.
+func (e *Engine) Closed() bool { return wake.Closed(e.draining) }
 
 // RunUnlocked calls fn under no lock. As with a hold's callback, Close and MaxHold cancel it, and Shutdown waits for it.
 func (c *Call) RunUnlocked(ctx context.Context, fn func(context.Context) error) (result, refusal error) {
 	if err := ctx.Err(); err != nil {
 		return nil, c.GiveUp(err, nil)
 	}
-	if !c.engine.beginWait() {
+	if !c.beginWait(ctx) {
 		return nil, c.Refuse(ErrClosed, nil)
 	}
 	c.engine.endWait(true)

@@ -37,6 +37,8 @@ type Progress struct {
 	Refused bool      // its latest try has met the Obstacle
 	Passive bool      // another call tries for it
 	WakeAt  time.Time // when to Advance, if nothing signals before
+
+	Also <-chan struct{} // if not nil, to Advance once it is closed
 }
 
 // pace is what carries over between the attempts of one call.
@@ -50,7 +52,7 @@ type pace struct {
 // wait is one run of Wait.
 type wait struct {
 	*Call
-	closing <-chan struct{}
+	closing <-chan struct{} // ends the wait; nil if nothing but its own limits do
 
 	tryBegan     time.Time
 	firstContact time.Duration // what the only try gets on top, if it is the Client's first
@@ -66,7 +68,7 @@ type wait struct {
 // or until other is closed. It is the only place that applies ctx, MaxWait,
 // Backoff and Close.
 func (c *Call) Wait(ctx context.Context, a Attempt, signal, other <-chan struct{}) error {
-	w := wait{Call: c, closing: c.engine.closing}
+	w := wait{Call: c, closing: c.engine.draining}
 	return w.run(ctx, a, signal, other)
 }
 
@@ -95,7 +97,7 @@ func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}
 			}
 		}
 
-		w.sleep(ctx, progress.WakeAt, signal, other)
+		w.sleep(ctx, progress, signal, other)
 		now = time.Now()
 		if wake.Closed(other) {
 			other = nil
@@ -207,6 +209,9 @@ func (w *wait) deadline() (at time.Time) {
 
 // over returns why the wait has ended, or nil.
 func (w *wait) over(ctx context.Context, now time.Time) error {
+	if wake.Closed(w.closing) && w.outlastsDrain(ctx) {
+		w.closing = w.engine.closing
+	}
 	if wake.Closed(w.closing) {
 		return ErrClosed
 	}
@@ -216,12 +221,13 @@ func (w *wait) over(ctx context.Context, now time.Time) error {
 	return ctx.Err()
 }
 
-func (w *wait) sleep(ctx context.Context, until time.Time, signal, other <-chan struct{}) {
-	until = wake.Sooner(wake.Sooner(until, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt))
+func (w *wait) sleep(ctx context.Context, progress Progress, signal, other <-chan struct{}) {
+	until := wake.Sooner(wake.Sooner(progress.WakeAt, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt))
 	defer w.alarm.Stop()
 	select {
 	case <-signal:
 	case <-other:
+	case <-progress.Also:
 	case <-w.alarm.At(until):
 	case <-ctx.Done():
 	case <-w.closing:

@@ -123,7 +123,7 @@ func (e *Engine) leaveFeed(topic Topic, f *feed) {
 func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Request) {
 	hints := e.store.Listen(topic.Channel, f.reread)
 	defer hints.Close()
-	closing := e.closing
+	closing := e.draining
 	for last := (Sample{}); ; {
 		select {
 		case <-ctx.Done():

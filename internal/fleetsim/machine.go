@@ -56,7 +56,11 @@ func (s *sim) startMachines() (start time.Duration) {
 	for i := range pick(s.Rand, 1, 1, 1, 2, 3) {
 		m := s.newMachine(fmt.Sprint("steady", i+1))
 		m.connect()
-		for range pick(s.Rand, 1, 1, 2) {
+		workers := pick(s.Rand, 1, 1, 2)
+		if s.composed { // it takes two to make a cycle
+			workers++
+		}
+		for range workers {
 			s.spawn(m, start+s.Between(0, time.Second), func(c *caller) { c.work(busy) })
 		}
 		if i == 0 {

@@ -25,6 +25,9 @@ const (
 	SlowHolds     Check = "slow holds"
 	FinalError    Check = "final error"
 	BrokenReturns Check = "broken hold returns"
+	FalseDeadlock Check = "false deadlock"
+	TwoVictims    Check = "two victims of one deadlock"
+	Stuck         Check = "lasting deadlock"
 	Leak          Check = "leak"
 	Crash         Check = "crash or hang"
 )

@@ -18,6 +18,7 @@ var (
 	workers        = flag.Uint64("workers", 1, "how many processes share the seeds")
 	onlyDeployment = flag.String("deployment", "", "the only kind of deployment: "+strings.Join(Deployments, ", "))
 	onlyFaults     = flag.String("faults", "", "the only faults, with commas between: "+strings.Join(FaultNames(), ", "))
+	composed       = flag.Bool("composed", false, "have every seed's callers take several locks at a time")
 	replay         = flag.Uint64("replay", 0, "run this one seed, and print its history")
 	wire           = flag.Bool("wire", false, "with -replay, also print each command and the Clients' logs")
 	each           = flag.Bool("each", false, "print a line for each failure")
@@ -25,7 +26,7 @@ var (
 )
 
 func chosenOptions(t *testing.T) Options {
-	options := Options{Deployment: *onlyDeployment, History: *replay != 0, Wire: *wire}
+	options := Options{Deployment: *onlyDeployment, Composed: *composed, History: *replay != 0, Wire: *wire}
 	require.Contains(t, append([]string{""}, Deployments...), options.Deployment)
 	if *onlyFaults != "" {
 		options.Faults = strings.Split(*onlyFaults, ",")
@@ -52,7 +53,7 @@ func TestSeeds(t *testing.T) {
 	}
 	running.Wait()
 
-	t.Logf("%d seeds and %d holds in %v\n%s", total.seeds, total.holds, time.Since(began).Round(time.Millisecond), total)
+	t.Logf("%d seeds, %d holds and %d deadlocks in %v\n%s", total.seeds, total.holds, total.deadlocks, time.Since(began).Round(time.Millisecond), total)
 	assert.Zero(t, total.failures, "to see a seed's history, add -replay and its number to the same flags")
 }
 

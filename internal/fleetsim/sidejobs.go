@@ -29,7 +29,11 @@ func (c *caller) breakLocks(ctx context.Context) {
 		during := &span{c.began, c.began + time.Hour}
 		s.Do(func() {
 			s.note("%s breaks %s", c.process.Name, l.name)
-			l.breaks = append(l.breaks, during)
+			for _, other := range s.locks {
+				if other == l || s.composed { // one context may stand for several holds
+					other.breaks = append(other.breaks, during)
+				}
+			}
 		})
 		c.checkError(ctx, l.name, c.client.Break(ctx, l.name))
 		s.Do(func() { during.until = s.Now() })

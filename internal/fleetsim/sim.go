@@ -16,6 +16,7 @@ type Options struct {
 	Deployment  string   // one of Deployments, or empty for any
 	Faults      []string // the only ones to strike, if any are given
 	Unprotected bool     // the Clients wait for no replica and no restart, which the checks must notice
+	Composed    bool     // every seed's callers take several locks at a time
 	History     bool
 	Wire        bool // the history also has each command, and the Clients' logs
 }
@@ -26,6 +27,7 @@ type Result struct {
 	Deployment string
 	Faults     []string // and what is unusual about the deployment
 	Holds      int
+	Deadlocks  int       // that were reported
 	Findings   []Finding // the first of each check and excuse
 	History    []string
 }
@@ -48,6 +50,8 @@ type sim struct {
 	unevenTTL bool          // callers of one name differ in their TTLs
 	longHolds int           // percent
 	locks     []*lock
+	composed  bool             // callers take several of them at a time
+	waits     []*wait          // of such callers
 	busy      context.Context  // ends a little after the last fault
 	hosts     []*simredis.Host // of the machines
 	wake      func()           // the idle machine

@@ -11,10 +11,10 @@ import (
 
 // summary groups findings by deployment and check, and then by the faults of their seeds.
 type summary struct {
-	mu                     sync.Mutex
-	seeds, holds, failures int
-	groups                 map[string]map[string][]uint64 // seeds, by heading and faults
-	excused                map[Excuse]int
+	mu                                sync.Mutex
+	seeds, holds, deadlocks, failures int
+	groups                            map[string]map[string][]uint64 // seeds, by heading and faults
+	excused                           map[Excuse]int
 }
 
 func newSummary() *summary {
@@ -24,7 +24,7 @@ func newSummary() *summary {
 func (s *summary) add(r Result) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.seeds, s.holds = s.seeds+1, s.holds+r.Holds
+	s.seeds, s.holds, s.deadlocks = s.seeds+1, s.holds+r.Holds, s.deadlocks+r.Deadlocks
 	for _, line := range r.History {
 		fmt.Println(line)
 	}

@@ -40,8 +40,16 @@ func (s *sim) chooseLocks() {
 			lock{name: "semaphore", limit: 3, call: takePermits}, lock{name: "flight", limit: 1, call: fly})
 	}
 	s.longHolds = pick(s.Rand, 5, 40, 80, 80)
-	for range pick(s.Rand, 1, 1, 1, 2) {
-		l := pick(s.Rand, kinds...)
+	chosen := []lock{pick(s.Rand, kinds...), pick(s.Rand, kinds...)}[:pick(s.Rand, 1, 1, 1, 2)]
+	s.composed = s.Composed || chance(s.Rand, 15)
+	if s.composed {
+		chosen = s.composableLocks()
+		s.Until(time.Second/2, func() bool {
+			s.checkDeadlocks()
+			return s.busy.Err() != nil
+		})
+	}
+	for _, l := range chosen {
 		isFlight := l.name == "flight"
 		l.name += fmt.Sprint(10*len(s.locks) + s.Rand.IntN(10)) // which varies its slot
 		l.key = newLock(l.name).key

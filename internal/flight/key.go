@@ -130,7 +130,7 @@ func (k *key[T]) await(ctx context.Context) (err error) {
 
 func (k *key[T]) follow(ctx context.Context) error {
 	g := k.group
-	err := k.call.Wait(ctx, g, g.done, g.blocked)
+	err := k.call.WaitForHolders(ctx, g, g.done, g.blocked)
 	if err != nil && !k.excuses(ctx, err) {
 		return err
 	}

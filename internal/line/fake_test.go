@@ -47,7 +47,7 @@ func (c *client) skip(spec script.Spec, owner string) *line.Waiter {
 // enter makes w a holder, and ends its wait.
 func (c *client) enter(w *line.Waiter, grant *line.Grant) *line.Holding {
 	c.Helper()
-	holding := w.Enter(grant)
+	holding := w.Enter(grant, nil)
 	require.NotNil(c, holding)
 	w.Leave(nil)
 	return holding

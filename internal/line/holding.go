@@ -28,6 +28,9 @@ type Holding struct {
 	owner  string
 	weight int
 	holds  int
+
+	holder     store.Holder // the first
+	prev, next *Holding
 }
 
 // Fits reports whether the Client's own holders leave room for w. If not, w is
@@ -55,7 +58,7 @@ func (w *Waiter) fits() bool {
 
 // Enter counts w as a holder under grant. It returns nil if a callback is in
 // the way, which can only be one whose hold Redis no longer counts.
-func (w *Waiter) Enter(grant *Grant) *Holding {
+func (w *Waiter) Enter(grant *Grant, holder store.Holder) *Holding {
 	l := w.line
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -64,7 +67,8 @@ func (w *Waiter) Enter(grant *Grant) *Holding {
 	}
 	h := l.named[w.owner]
 	if h == nil {
-		h = &Holding{line: l, owner: w.owner}
+		h = &Holding{line: l, owner: w.owner, holder: holder}
+		h.enlist()
 		l.addUsers(1)
 		if w.owner != "" {
 			if l.named == nil {
@@ -88,6 +92,31 @@ func (w *Waiter) Enter(grant *Grant) *Holding {
 		grant.serveUntil, grant.lastArrival = time.Now().Add(timing.PassGrantFor), l.arrivals
 	}
 	return h
+}
+
+func (h *Holding) enlist() {
+	h.next, h.line.holdings = h.line.holdings, h
+	if h.next != nil {
+		h.next.prev = h
+	}
+}
+
+func (h *Holding) delist() {
+	if h.prev == nil {
+		h.line.holdings = h.next
+	} else {
+		h.prev.next = h.next
+	}
+	if h.next != nil {
+		h.next.prev = h.prev
+	}
+}
+
+// Size returns the number of the holding's holds, and its weight.
+func (h *Holding) Size() (holds, weight int) {
+	h.line.mu.Lock()
+	defer h.line.mu.Unlock()
+	return h.holds, h.weight
 }
 
 // Join adds a re-entry to a holding that has not been left.
@@ -129,6 +158,7 @@ func (h *Holding) Leave(grant *Grant) (passed bool) {
 	}
 	l.held -= h.weight
 	delete(l.named, h.owner)
+	h.delist()
 	wakeAll(&l.shutOut)
 	l.addUsers(-1)
 

@@ -19,14 +19,14 @@ func TestHoldersKeepOthersOutWhateverRedisSays(t *testing.T) {
 	require.True(t, c.fits(permits(1), ""))
 
 	w, quitter := c.join(permits(4)), c.skip(permits(4), "")
-	require.Nil(t, w.Enter(&line.Grant{}))
+	require.Nil(t, w.Enter(&line.Grant{}, nil))
 	require.False(t, w.Fits() || quitter.Fits())
 	quitter.Leave(nil)
 
 	one.Leave(nil)
 	require.True(t, woken(w))
 	require.False(t, woken(quitter))
-	require.Nil(t, w.Enter(&line.Grant{}))
+	require.Nil(t, w.Enter(&line.Grant{}, nil))
 	two.Leave(nil)
 	require.False(t, woken(w), "it did not ask again")
 	require.True(t, w.Fits())
@@ -192,7 +192,7 @@ func TestOneHoldEndsBeforeTheNextStarts(t *testing.T) {
 					var holding *line.Holding
 					for holding == nil {
 						if leads(w) && w.Fits() {
-							holding = w.Enter(&line.Grant{})
+							holding = w.Enter(&line.Grant{}, nil)
 						} else {
 							<-w.Wake
 						}

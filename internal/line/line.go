@@ -9,6 +9,7 @@ package line
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/script"
@@ -38,13 +39,18 @@ type line struct {
 	id    lockID
 	users int // waiters and holdings; guarded by the table's mutex
 
-	mu         sync.Mutex
-	head, tail *Waiter
-	arrivals   uint64
+	mu            sync.Mutex
+	head, tail    *Waiter
+	arrivals      uint64
+	length        atomic.Int32 // written under mu
+	place         string       // the owner of the head's ticket
+	polled        time.Time
+	peek, earlier peek
 
-	held    int                 // the weight of all holdings
-	named   map[string]*Holding // of owners that several callers can claim
-	shutOut map[*Waiter]bool    // to be woken when a holding ends
+	holdings *Holding            // a list
+	held     int                 // the weight of all holdings
+	named    map[string]*Holding // of owners that several callers can claim
+	shutOut  map[*Waiter]bool    // to be woken when a holding ends
 
 	obstacle error            // what the head last met; nil if nothing yet
 	onlyTTL  time.Duration    // if not 0, the obstacle is in the way of this TTL only
@@ -64,7 +70,9 @@ type Waiter struct {
 	spec       script.Spec
 	owner      string // empty unless the caller named one
 	inLine     bool
-	obstacle   error // its own, if it is not in line
+	paused     bool   // out of line until its limit rises
+	place      string // its own, if it is not in line
+	obstacle   error  // its own, if it is not in line
 	arrival    uint64
 	prev, next *Waiter
 
@@ -82,8 +90,7 @@ func (t *Table) Join(key string, spec script.Spec, owner string, skip bool) *Wai
 		defer l.mu.Unlock()
 		l.arrivals++
 		w.arrival = l.arrivals
-		l.link(l.tail, w)
-		l.link(w, nil)
+		l.insert(w, l.tail)
 		w.stepAside()
 	}
 	return w
@@ -136,7 +143,7 @@ func (w *Waiter) Leave(unused store.Claim) {
 	}
 	wasHead := l.head == w
 	if w.inLine {
-		l.link(w.prev, w.next)
+		l.remove(w)
 	}
 	for _, claim := range [...]store.Claim{unused, w.claim} {
 		switch {
@@ -182,24 +189,56 @@ func (w *Waiter) Followed() bool {
 	return w.behind() != nil
 }
 
-// SetLimit changes the limit under which w waits.
-func (w *Waiter) SetLimit(n int) {
+// MayTry reports whether w is first on this Client, with room beside the Client's own holders.
+func (w *Waiter) MayTry() bool {
+	if !w.Contended {
+		return true
+	}
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
-	w.spec.Limit = n
+	return (w.line.head == nil || w.line.head == w) && w.fits()
 }
 
-// Skip takes w out of the line, to deal with Redis itself.
-func (w *Waiter) Skip() {
-	l := w.line
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// Represent records the owner whose ticket stands for w in Redis, and for those behind it.
+func (w *Waiter) Represent(ownerID string) {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
 	if w.inLine {
-		wasHead := l.head == w
-		l.link(w.prev, w.next)
-		w.inLine = false
-		l.afterLeaving(wasHead)
+		w.line.place = ownerID
+	} else {
+		w.place = ownerID
 	}
+}
+
+// Place returns the owner that was last recorded for w.
+func (w *Waiter) Place() string {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	if w.inLine {
+		return w.line.place
+	}
+	return w.place
+}
+
+// Callers returns the count of the callers that w's ticket stands for, or nil if that is only w.
+func (w *Waiter) Callers() *atomic.Int32 {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	if !w.inLine {
+		return nil
+	}
+	return &w.line.length
+}
+
+// TakePoll reports whether it is w's turn to ask Redis on behalf of all the lock's callers on this Client.
+func (w *Waiter) TakePoll(now time.Time, every time.Duration) bool {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	if now.Sub(w.line.polled) < every {
+		return false
+	}
+	w.line.polled = now
+	return true
 }
 
 func (l *line) afterLeaving(wasHead bool) {
@@ -225,6 +264,25 @@ func (w *Waiter) ShouldWarn() bool {
 	warn := !w.line.warned && !w.fits()
 	w.line.warned = w.line.warned || warn
 	return warn
+}
+
+// insert puts w behind another caller, or with nil into an empty line.
+func (l *line) insert(w, before *Waiter) {
+	var after *Waiter
+	if before != nil {
+		after = before.next
+	}
+	l.link(before, w)
+	l.link(w, after)
+	l.length.Add(1)
+	w.inLine = true
+}
+
+// remove leaves w's own links as they were.
+func (l *line) remove(w *Waiter) {
+	l.link(w.prev, w.next)
+	l.length.Add(-1)
+	w.inLine = false
 }
 
 func (l *line) link(before, after *Waiter) {

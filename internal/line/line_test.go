@@ -153,7 +153,7 @@ func TestSlowBurstDoesNotBlockAnotherName(t *testing.T) {
 			defer close(done)
 			for range 1000 {
 				w := c.Join("other", mutex, "", false)
-				holding := w.Enter(&line.Grant{})
+				holding := w.Enter(&line.Grant{}, nil)
 				w.Leave(nil)
 				holding.Leave(nil)
 			}

@@ -28,8 +28,7 @@ func (w *Waiter) Report(obstacle error, ownTTL bool) {
 // stepAside takes a caller behind the head out of a line that waits for another TTL.
 func (w *Waiter) stepAside() {
 	if l := w.line; l.onlyTTL != 0 && l.onlyTTL != w.spec.TTL && l.head != w {
-		l.link(w.prev, w.next)
-		w.inLine = false
+		l.remove(w)
 		wake.Signal(w.Wake)
 	}
 }

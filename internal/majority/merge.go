@@ -64,7 +64,10 @@ func (s *Survey) sum(o *owner) (sum script.Member, tokens []int64, left []time.D
 			sum = *p
 		}
 		sum.Stamp, sum.Weight = max(sum.Stamp, p.Stamp), min(sum.Weight, p.Weight)
-		sum.Kept.TimeLeft = max(sum.Kept.TimeLeft, p.Kept.TimeLeft)
+		sum.Kept.TimeLeft, sum.Callers = max(sum.Kept.TimeLeft, p.Kept.TimeLeft), max(sum.Callers, p.Callers)
+		if freshness(p.Notes) > freshness(sum.Notes) {
+			sum.Notes = p.Notes
+		}
 		if p.Token != 0 {
 			// Where processes share a hold, each must be able to rely on the time, whichever of them leaves.
 			assured := max(p.FirstExpiry, p.Kept.TimeLeft)
@@ -75,6 +78,14 @@ func (s *Survey) sum(o *owner) (sum script.Member, tokens []int64, left []time.D
 	slices.Sort(tokens)
 	slices.Sort(left)
 	return sum, tokens, left
+}
+
+// freshness is how long the latest of some notes has left.
+func freshness(notes []script.WaitNote) (left time.Duration) {
+	for _, note := range notes {
+		left = max(left, note.TimeLeft)
+	}
+	return left
 }
 
 // newest sorts holders by token, and leaves out those that a later one must have followed.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/guard/guard/internal/notify"
 	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/trust"
 )
@@ -19,6 +20,9 @@ func (m *Monitor) connect(ctx context.Context, listen func(redis.UniversalClient
 		return err
 	})
 }
+
+// Subscription returns the one on which the master's messages arrive.
+func (m *Monitor) Subscription() *notify.Listener { return m.listener }
 
 // subscriber passes on the events of a Monitor's listener.
 type subscriber struct{ *Monitor }

@@ -40,18 +40,20 @@ type Listener struct {
 	connect Connect
 	handler Handler
 	changed chan struct{}
+	doubted chan struct{} // somebody wants a sign of life
 
 	mu       sync.Mutex
 	topics   map[Topic]int       // how many times each was added
 	refused  map[Topic]time.Time // and when it last was
 	hangUp   func()              // ends the present attempt
 	standing bool                // that attempt has had an answer
+	heardAt  time.Time           // when anything last arrived
 }
 
 // New returns a Listener that does nothing until Run.
 func New(connect Connect, handler Handler) *Listener {
 	return &Listener{
-		connect: connect, handler: handler, changed: make(chan struct{}, 1),
+		connect: connect, handler: handler, changed: make(chan struct{}, 1), doubted: make(chan struct{}, 1),
 		topics: map[Topic]int{}, refused: map[Topic]time.Time{}, hangUp: func() {},
 	}
 }
@@ -102,6 +104,15 @@ func (l *Listener) Hurry() {
 	if !l.standing {
 		l.hangUp()
 	}
+}
+
+// HeardSince reports whether anything has arrived since the given time. It also has a ping
+// sent, so that the next such question has an answer. A crowd of waiters shares a few pings a second.
+func (l *Listener) HeardSince(since time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	wake.Signal(l.doubted)
+	return !l.heardAt.Before(since)
 }
 
 // Run listens until ctx ends or the Redis client is closed.

@@ -40,6 +40,8 @@ func (s *subscription) serve(ctx context.Context) error {
 
 	ping := time.NewTicker(timing.PingEvery)
 	defer ping.Stop()
+	var rested <-chan time.Time
+	doubted := s.doubted
 	for err == nil {
 		select {
 		case <-ctx.Done():
@@ -51,11 +53,35 @@ func (s *subscription) serve(ctx context.Context) error {
 			if err = s.update(ctx); err != nil || len(s.sent) == 0 || !wake.Take(s.heard) {
 				return err
 			}
-			s.expect(Topic{})
-			err = s.pubsub.Ping(ctx)
+			err = s.ping(ctx)
+		case <-rested:
+			doubted = s.doubted
+		case <-doubted:
+			doubted, rested = nil, time.After(timing.SignOfLife)
+			if !s.awaitsAnswer() {
+				err = s.ping(ctx)
+			}
 		}
 	}
 	return err
+}
+
+func (s *subscription) ping(ctx context.Context) error {
+	s.expect(Topic{})
+	return s.pubsub.Ping(ctx)
+}
+
+func (s *subscription) awaitsAnswer() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.asked) > 0
+}
+
+func (s *subscription) noteSignOfLife() {
+	wake.Signal(s.heard)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heardAt = time.Now()
 }
 
 func (s *subscription) expect(topic Topic) {
@@ -99,7 +125,7 @@ func (s *subscription) read(ctx context.Context) error {
 		if err != nil && !errors.As(err, new(redis.Error)) {
 			return err
 		}
-		wake.Signal(s.heard)
+		s.noteSignOfLife()
 		if message, ok := event.(*redis.Message); ok {
 			s.handler.Message(message.Channel, message.Payload)
 			continue

@@ -5,6 +5,7 @@ package owner
 
 import (
 	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
 )
@@ -58,6 +59,19 @@ func (f *Frames[H]) Share(ctx context.Context) context.Context {
 		return ctx
 	}
 	return context.WithValue(ctx, loanKey{}, &loan[H]{frame: frame, earlier: loanIn[H](ctx)})
+}
+
+// Inside reports whether this goroutine runs a callback.
+func (f *Frames[H]) Inside() bool { return f.innermost(goroutineID()) != nil }
+
+// Own yields the holds of this goroutine's callbacks, from the innermost out.
+func (f *Frames[H]) Own() iter.Seq[H] {
+	return func(yield func(H) bool) {
+		frame := f.innermost(goroutineID())
+		for frame != nil && yield(frame.hold) {
+			frame = frame.outer
+		}
+	}
 }
 
 // Enclosing returns the nearest matching hold that a call with ctx re-enters,

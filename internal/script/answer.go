@@ -33,9 +33,13 @@ type Answer struct {
 	// ones are still being swept, so asking again at once may succeed.
 	Due time.Duration
 
-	Stranded bool    // a holder in the way is one that a quorum's other servers do not have
-	Wanted   bool    // the next in the queue for this grant holds on those other servers
-	Loaded   *Loaded // for a request with a Load
+	Stranded bool     // a holder in the way is one that a quorum's other servers do not have
+	Wanted   bool     // the next in the queue for this grant holds on those other servers
+	Heard    bool     // a waiter's Client is subscribed, so a message will tell it of its grant
+	Loaded   *Loaded  // for a request with a Load
+	Holder   *Glimpse // for a request that asked who holds the lock, if Redis has said
+
+	Subscription Subscription // set by the store if a message is all that a waiter needs
 }
 
 // ParseAnswer reads the reply to r's Acquire or Renew.
@@ -61,10 +65,24 @@ func (r *Request) ParseAnswer(reply any) (Answer, error) {
 		return Answer{}, err
 	}
 	const longestDue = int64(time.Hour / time.Millisecond) // keeps a Duration from overflowing
-	return Answer{
-		Status: Status(status), Token: token, Used: int(used), Stranded: len(parts) > 4 && token == 0, Wanted: len(parts) > 4 && token != 0,
-		Due: time.Duration(min(due, longestDue)) * time.Millisecond,
-	}, nil
+	answer := Answer{Status: Status(status), Token: token, Used: int(used), Due: time.Duration(min(due, longestDue)) * time.Millisecond}
+	if len(parts) > 4 {
+		flags, _ := parts[4].(int64)
+		answer.Stranded, answer.Wanted, answer.Heard = flags&1 != 0 && token == 0, flags&1 != 0 && token != 0, flags&2 != 0
+	}
+	if len(parts) > 5 {
+		answer.Holder = &Glimpse{parts[5]}
+	}
+	return answer, nil
+}
+
+// Glimpse is a lock with only one of its holders. It is parsed only if it is needed.
+type Glimpse struct{ reply any }
+
+// Snapshot returns the lock, which is empty if it does not parse.
+func (g *Glimpse) Snapshot() Snapshot {
+	lock, _ := ParseSnapshot(g.reply)
+	return lock
 }
 
 // ParseMessage reads what a script published about a ticket.

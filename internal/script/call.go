@@ -106,4 +106,12 @@ type Reply struct {
 	MustAsk bool  // a message is no proof of a grant here
 	Barred  error // why its ticket may not become a hold now
 	Ceiling int64 // the highest token that fits the master's clock; 0 if unknown
+
+	Subscription Subscription // the Client's, on that master
+}
+
+// Subscription is the connection on which a Client gets messages.
+type Subscription interface {
+	// HeardSince reports whether it has shown a sign of life since then, and asks for another.
+	HeardSince(time.Time) bool
 }

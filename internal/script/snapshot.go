@@ -29,6 +29,7 @@ type Snapshot struct {
 
 // Member is an owner that holds or waits, described by its oldest ticket.
 type Member struct {
+	ID                        string // the Owner's
 	Owner, Host, Label        string
 	PID, Count, Weight, Limit int
 	Token                     int64    // 0 while it waits
@@ -41,6 +42,9 @@ type Member struct {
 
 	// FirstExpiry is the time left of its shortest lease, if it has tickets that are not kept.
 	FirstExpiry time.Duration
+
+	Notes   []WaitNote // a holder's
+	Callers int        // that a waiter's tickets stand for
 
 	next string
 }
@@ -110,7 +114,7 @@ func parseLock(ttl, micros int64, flat []any) (Snapshot, error) {
 func parseLone(fields map[string]string, now time.Time) Snapshot {
 	header := split(fields["~"], 12)
 	granted := time.Unix(header.number(2), header.number(3)*1000)
-	p := Member{Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
+	p := Member{ID: header[5], Count: 1, Token: granted.UnixMicro(), Weight: int(header.number(7)), Limit: int(header.number(8))}
 	p.Age, p.TimeLeft = now.Sub(granted), time.UnixMilli(granted.UnixMilli()+header.number(9)).Sub(now)
 	if p.TimeLeft <= 0 {
 		return Snapshot{} // on a server where locks have no TTL
@@ -130,7 +134,10 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 	for field, value := range fields {
 		if id, ok := strings.CutPrefix(field, "~o:"); ok {
 			o := split(value, 8)
-			owners[id] = &Member{Token: o.number(0), Weight: int(o.number(1)), Limit: int(o.number(2)), next: o[5], Owner: ownerName(o[7])}
+			owners[id] = &Member{ID: id, Token: o.number(0), Weight: int(o.number(1)), Limit: int(o.number(2)), next: o[5], Owner: ownerName(o[7])}
+			if o.number(0) > 0 && o[6] != "" {
+				owners[id].Notes = parseNotes(o[6], now)
+			}
 		}
 	}
 	for field, value := range fields {
@@ -144,7 +151,10 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 			p.Age = age
 			p.describe(t[4])
 		}
-		about := words(append(strings.Split(t[4], ","), "", "", "", "", ""))
+		about := words(append(strings.Split(t[4], ","), "", "", "", "", "", ""))
+		if p.Token == 0 {
+			p.Callers += max(int(about.number(6)), 1)
+		}
 		p.TimeLeft, p.Stamp = max(p.TimeLeft, left), max(p.Stamp, about.number(4))
 		if about[5] != "" {
 			p.Runs = append(p.Runs, strings.Split(about[5], ".")...)
@@ -188,8 +198,7 @@ func (p *Member) describe(about string) {
 	p.PID, _ = strconv.Atoi(parts[0])
 	p.Host, _ = url.QueryUnescape(parts[1])
 	p.Label, _ = url.QueryUnescape(parts[2])
-	p.Candidate, p.IsCandidate = strings.CutPrefix(parts[3], "=")
-	p.Candidate, _ = url.QueryUnescape(p.Candidate)
+	p.Candidate, p.IsCandidate = ParseCandidate(parts[3])
 }
 
 func ownerName(field string) string { return strings.TrimPrefix(field, "~") }

@@ -280,12 +280,20 @@ func (c *cluster) keysByMaster(ctx context.Context) (map[*master]string, error) 
 	if hashTag.MatchString(c.Prefix) {
 		masters = 1 // it puts every key in one slot
 	}
-	const tries = 1 << 18 // enough to hit a master that has one slot
-	keys := map[*master]string{}
-	for n := 0; err == nil && len(keys) < max(masters, 1) && n < tries; n++ {
+	// The count may include a master that has been replaced. Then every slot gets its turn, once.
+	keys, untried := map[*master]string{}, slot.Count
+	var tried slot.Set
+	for n := 0; err == nil && len(keys) < max(masters, 1) && untried > 0; n++ {
+		key := c.spareKey(n)
+		at := slot.Of(key)
+		if tried.Has(at) {
+			continue
+		}
+		tried.Add(at, at)
+		untried--
 		var m *master
-		if m, err = c.masterOf(ctx, c.spareKey(n)); err == nil && keys[m] == "" {
-			keys[m] = c.spareKey(n)
+		if m, err = c.masterOf(ctx, key); err == nil && keys[m] == "" {
+			keys[m] = key
 		}
 	}
 	return keys, err

@@ -87,6 +87,7 @@ func (j *judgement) judge(call *script.Call, result conn.Result) {
 	}
 	// A grant is published before any replica has it. On a cluster, it may also be published by a master that has restarted unseen.
 	reply.MustAsk = j.replicated || reply.Resent || j.cluster != nil
+	reply.Subscription = j.monitor.Subscription()
 
 	var token int64
 	if call.Script.Token != nil {

@@ -231,9 +231,14 @@ local function abandoned(t)
   return t.deadline <= now or (t.id ~= caller and t.state == HEARD and listeners(t.channel) == 0)
 end
 
-local function wakeHead()
+-- wake has the first n waiters ask again.
+local function wake(n)
   local o = getOwner(lock.head)
-  if o then tell(firstTicket(o), 'check') end
+  for _ = 1, n do
+    if not o then return end
+    tell(firstTicket(o), 'check')
+    o = getOwner(o.next)
+  end
 end
 
 -- admit is the only place where a queued owner becomes a holder. It leaves
@@ -259,7 +264,7 @@ local function admit()
       return
     end
   end
-  wakeHead() -- whose script carries on from here
+  wake(1) -- whose script carries on from here
 end
 
 -- handOn releases a ticket.
@@ -323,12 +328,13 @@ local function untilDue()
   return math.max(lock.due - now, 1)
 end
 
--- answer says how a request stands. A fifth part is for quorums. It tells a waiter
+-- answer says how a request stands. Its fifth part is a sum of flags. 1 is for quorums: it tells a waiter
 -- that a stranded holder is in its way, and a holder that the head of the queue is topping up.
-local function answer(status, token)
+-- 2 tells a waiter that its Client is subscribed, and so will get a message.
+local function answer(status, token, heard)
   local stranded = token == 0 and lock.stranded and getOwner(lock.stranded)
   local flagged = stranded and stranded.token > 0 or token > 0 and lock.topUp == lock.head
-  return {status, token, untilDue(), lock.used, flagged and 1 or nil}
+  return {status, token, untilDue(), lock.used, (flagged and 1 or 0) + (heard and 2 or 0)}
 end
 
 -- report saves the lock and replies with the state of the caller's ticket.
@@ -339,7 +345,7 @@ local function report(t, overMaxmemory)
     putTicket(t)
   end
   save(overMaxmemory)
-  return answer(token > 0 and 'granted' or 'queued', token)
+  return answer(token > 0 and 'granted' or 'queued', token, token == 0 and t.state == HEARD)
 end
 
 local function refuse(status, overMaxmemory)

@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard"
+)
+
+func (e *env) holderIn(err error) *guard.Entry {
+	e.Helper()
+	var busy *guard.Error
+	require.True(e, errors.As(err, &busy) && errors.Is(err, guard.ErrBusy), err)
+	require.NotNil(e, busy.Holder, err)
+	return busy.Holder
+}
+
+func TestErrBusyNamesAHolder(t *testing.T) {
+	each(t, func(e *env) {
+		p, host := e.process(), func() string { host, _ := os.Hostname(); return host }()
+		lease := e.lock(p, guard.Label("nightly\x1b[2J report"))
+		for _, asker := range []*process{p, e.process()} {
+			err := asker.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait())
+			holder := e.holderIn(err)
+			assert.Positive(e, holder.TimeLeft)
+			assert.Equal(e, guard.Entry{
+				Owner: e.holdersOf(p, name)[0].Owner, Host: host, PID: os.Getpid(), Label: "nightly\x1b[2J report", Count: 1, Permits: 1,
+				Token: lease.Token(), Age: holder.Age, TimeLeft: holder.TimeLeft,
+			}, *holder)
+			assert.ErrorContains(e, err, fmt.Sprintf(`held by "nightly\x1b[2J report", process %d on %q, for `, os.Getpid(), host))
+		}
+	})
+}
+
+func TestWaitThatRunsOutNamesWhoHoldsTheLockThen(t *testing.T) {
+	stops := guard.Backoff(func() backoff.BackOff { return backoff.WithMaxRetries(backoff.NewConstantBackOff(time.Second), 3) })
+	for how, wait := range map[string]func(context.Context, *guard.Guard[int]) error{
+		"MaxWait": func(ctx context.Context, g *guard.Guard[int]) error {
+			return g.WithLock(ctx, nothing, guard.MaxWait(3*time.Second))
+		},
+		"Backoff": func(ctx context.Context, g *guard.Guard[int]) error { return g.WithLock(ctx, nothing, stops) },
+		"deadline": func(ctx context.Context, g *guard.Guard[int]) error {
+			ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+			defer cancel()
+			return g.WithLock(ctx, nothing)
+		},
+	} {
+		t.Run(how, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				first := e.lock(e.process(), guard.Label("first"))
+				e.start(e.process().guard(guard.Label("second")).WithLockContext).outside()
+				p := e.process()
+				e.start(p.guard().WithLockContext).outside() // so that the call is not the head of its line
+				time.AfterFunc(time.Second, func() { _ = first.Unlock() })
+				began := time.Now()
+				holder := e.holderIn(wait(e.ctx, p.guard()))
+				e.tookAtMost(3*time.Second, began)
+				assert.Equal(e, "second", holder.Label)
+				assert.InDelta(e, 2, holder.Age.Seconds(), 1.1)
+			})
+		})
+	}
+}
+
+func TestNoWaitLearnsOfTheHolderInItsOneRequest(t *testing.T) {
+	simulated(t, func(e *env) {
+		e.start(e.process().rw(guard.Label("reader")).WithRLockContext).inside()
+		p := e.warm()
+		var requests atomic.Int32
+		p.net.Watch(func(request []byte) { requests.Add(int32(bytes.Count(request, []byte(key)))) })
+		holder := e.holderIn(p.rw().WithLock(e.ctx, e.mustNotRun, guard.NoWait()))
+		assert.True(e, holder.Reading)
+		assert.EqualValues(e, 1, requests.Load())
+	})
+}
+
+func TestErrBusyNamesAHolderOnAQuorum(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		lease, p := q.lock(q.warmPeer().process, guard.Label("first")), q.warmPeer()
+		assert.Equal(q, "first", q.holderIn(p.guard().WithLock(q.ctx, q.mustNotRun, guard.NoWait())).Label)
+		assert.Equal(q, lease.Token(), q.holderIn(p.guard().WithLock(q.ctx, q.mustNotRun, guard.MaxWait(time.Second))).Token)
+	})
+}
+
+func (e *env) requireCallersAreCounted(p, other *process) {
+	e.lock(other)
+	var calls []*call
+	for _, n := range []int{3, 1} {
+		for len(calls) < n {
+			calls = append(calls, e.start(p.guard().WithLockContext))
+		}
+		for ; len(calls) > n; calls = calls[1:] {
+			calls[0].cancel()
+		}
+		e.until(fmt.Sprint("the waiter stands for ", n), func() bool {
+			state := e.inspect(other)
+			return len(state.Waiters) == 1 && state.Waiters[0].Callers == n && state.Holders[0].Callers == 0
+		})
+	}
+}
+
+func TestWaiterSaysHowManyCallersItStandsFor(t *testing.T) {
+	each(t, func(e *env) { e.requireCallersAreCounted(e.process(), e.process()) })
+}
+
+func TestWaiterOnAQuorumSaysHowManyCallersItStandsFor(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) { q.requireCallersAreCounted(q.warmPeer().process, q.warmPeer().process) })
+}
+
+// countScripts counts those that name the lock.
+func countScripts(p *process) *atomic.Int64 {
+	var n atomic.Int64
+	p.net.Watch(func(request []byte) { n.Add(int64(bytes.Count(request, []byte(key)))) })
+	return &n
+}
+
+func TestPausedCallersKeepTheirOrderAndTheirLine(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		sem, holder := p.semaphore(1), e.start(e.process().semaphore(1).WithLockContext).inside()
+		var (
+			order   []int
+			callers sync.WaitGroup
+		)
+		for i := range 200 {
+			if i == 150 {
+				sem.SetLimit(0)
+			}
+			callers.Go(func() {
+				assert.NoError(e, sem.WithLock(e.ctx, func(int) error { order = append(order, i); return nil }))
+			})
+			e.settleFor(time.Microsecond)
+		}
+		e.untilTickets(1)
+		for _, limit := range []int{1, 0, 1} {
+			sem.SetLimit(limit)
+		}
+		e.settleFor(time.Second)
+		scripts := countScripts(p)
+		time.Sleep(5 * time.Second)
+		assert.Equal(e, 2, e.tickets())
+		assert.Zero(e, scripts.Load())
+
+		require.NoError(e, holder.finish())
+		callers.Wait()
+		assert.True(e, len(order) == 200 && slices.IsSorted(order), order)
+	})
+}
+
+func TestIdleWaitersDoNotPoll(t *testing.T) {
+	simulated(t, func(e *env) {
+		// Those who could share the lock take turns to look for a dead waiter ahead.
+		for limit, most := range map[int]int64{1: 0, 2: 20} {
+			p := e.warm()
+			holder := e.start(e.process().semaphore(limit, guard.Permits(limit)).WithLockContext).inside()
+			var waiters []*call
+			for i := range 50 {
+				waiters = append(waiters, e.startIn(guard.WithOwner(e.ctx, fmt.Sprint(i)), p.semaphore(limit).WithLockContext))
+				waiters[i].leave()
+			}
+			e.untilTickets(51)
+			time.Sleep(time.Second) // for the first signs of life
+			scripts := countScripts(p)
+			time.Sleep(8 * time.Second)
+			assert.LessOrEqual(e, scripts.Load(), most)
+			require.NoError(e, holder.finish())
+			for _, w := range waiters {
+				require.NoError(e, w.finish())
+			}
+		}
+	})
+}
+
+func TestEveryWaiterLearnsWhenAMinHoldEnds(t *testing.T) {
+	simulated(t, func(e *env) {
+		lease := e.lock(e.process(), guard.MinHold(2*time.Second))
+		head, second := e.start(e.warm().guard().WithLockContext).outside(), e.start(e.warm().guard().WithLockContext).outside()
+		began := time.Now()
+		require.NoError(e, lease.Unlock())
+		head.outside().cancel()
+		second.inside()
+		e.tookAtMost(2*time.Second, began)
+	})
+}

@@ -1,0 +1,56 @@
+package line
+
+import (
+	"time"
+
+	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
+)
+
+// peek is a reading of the lock that the callers of a line share.
+type peek struct {
+	op store.Op // nil before the first
+	at time.Time
+}
+
+func (p *peek) lock() script.Snapshot {
+	if p.op == nil {
+		return script.Snapshot{}
+	}
+	found, _ := p.op.Status().Reply.(store.Inspection)
+	return found.Snapshot
+}
+
+// Peek starts to read the lock, unless a holder on this Client is known or another caller has just done so.
+func (w *Waiter) Peek(now time.Time, inspect func() store.Op) {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.holdings == nil && now.Sub(l.peek.at) >= timing.PeekEvery(len(l.peek.lock().Members)) {
+		l.earlier, l.peek = l.peek, peek{inspect(), now}
+	}
+}
+
+// Peeked returns what Peek has found, if that is recent.
+func (w *Waiter) Peeked(now time.Time) script.Snapshot {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, p := range []peek{l.peek, l.earlier} { // the latest may still be on its way
+		if p.op != nil && p.op.Status().Err == nil && now.Sub(p.at) <= timing.PeekLasts {
+			return p.lock()
+		}
+	}
+	return script.Snapshot{}
+}
+
+// Holder returns one of the lock's holders on this Client, or nil.
+func (w *Waiter) Holder() store.Holder {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	if w.line.holdings == nil {
+		return nil
+	}
+	return w.line.holdings.holder
+}
