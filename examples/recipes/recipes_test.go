@@ -37,7 +37,7 @@ func TestPageShowsThisCode(t *testing.T) {
 		source = append(source, text...)
 	}
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(page, -1)
-	require.Len(t, blocks, 11)
+	require.Len(t, blocks, 14)
 	for _, block := range blocks {
 		assert.Contains(t, string(source), string(block[1]))
 	}

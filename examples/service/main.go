@@ -57,23 +57,20 @@ func run(ctx context.Context, address, redisURL string) error {
 // serve runs s until ctx ends or s fails, and then shuts it down.
 func serve(ctx context.Context, listener net.Listener, s *service) error {
 	server := &http.Server{Handler: s.routes(), ReadTimeout: 5 * time.Second, IdleTimeout: time.Minute}
-	// The loops outlive ctx, since the requests that are finishing still need the config.
-	loops, stopLoops := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopLoops()
-
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return ignore(server.Serve(listener), http.ErrServerClosed) })
-	group.Go(func() error { return s.runLoops(loops) })
+	// The loops end with the Client, since the requests that are finishing still need the config.
+	group.Go(func() error { return ignore(s.runLoops(context.WithoutCancel(ctx)), guard.ErrClosed) })
 	group.Go(func() error {
 		<-ctx.Done()
 		slog.Info("shutting down")
 		deadline, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 		defer cancel()
-		// Requests go first, because shutting the Client down would end their waits.
+		// Requests go first, because one takes several locks in turn, and Drain would refuse the next.
 		err := server.Shutdown(deadline)
-		stopLoops()
-		// This waits for the releases, so that no other replica has to wait out a lease.
-		return errors.Join(err, s.client.Shutdown(deadline))
+		// The leader resigns, and jobs in the background, such as the refresh of a quote, may finish.
+		// This also waits for the releases, so that no other replica has to wait out a lease.
+		return errors.Join(err, s.client.Drain(deadline))
 	})
 	return group.Wait()
 }

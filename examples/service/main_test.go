@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"strings"
@@ -54,6 +55,26 @@ func TestShutdownFinishesRequests(t *testing.T) {
 	assert.Equal(t, http.StatusOK, response.StatusCode)
 	require.NoError(t, <-served)
 	assert.False(t, s.election.IsLeader())
+}
+
+func TestShutdownLetsAJobInTheBackgroundFinish(t *testing.T) {
+	client, disconnect, err := connect("")
+	require.NoError(t, err)
+	defer disconnect()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	ctx, shutDown := context.WithCancel(t.Context())
+	defer shutDown()
+	served := make(chan error, 1)
+	go func() { served <- serve(ctx, listener, newService(client, "a", fetchRates, newMetrics())) }()
+
+	require.NoError(t, guard.New(client, "job", 0).WithLockContext(t.Context(), func(job context.Context, _ int) error {
+		shutDown()
+		assert.Eventually(t, func() bool { return errors.Is(client.Health(t.Context()), guard.ErrClosed) }, time.Minute, 10*time.Millisecond)
+		assert.Empty(t, served)
+		return job.Err()
+	}))
+	require.NoError(t, <-served)
 }
 
 func TestAWrongPasswordEndsTheService(t *testing.T) {

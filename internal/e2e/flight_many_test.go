@@ -197,8 +197,10 @@ func TestCacheOptionsWorkTogether(t *testing.T) {
 			})
 			require.NoError(e, err)
 			time.Sleep(2 * time.Millisecond)
-			e.requireMany(b.flight(), l, keys...)
-			e.until("the stale keys are refreshed", func() bool { return len(slices.Concat(l.asked()...)) == len(keys) })
+			e.until("the stale keys are refreshed", func() bool {
+				e.requireMany(b.flight(), l, keys...) // one that cannot take a lock yet, as on a new Client, leaves the refresh to the next
+				return len(slices.Concat(l.asked()...)) == len(keys)
+			})
 			e.requireMany(a.flight(guard.ServeStale(0)), l, keys...)
 			require.NoError(e, a.flight().Forget(e.ctx, keys[7]))
 			e.requireMany(a.flight(), l, keys...)

@@ -40,6 +40,7 @@ func eachPlace(t *testing.T, test func(q *quorum, lead, second, third *member)) 
 			})
 		})
 	}
+	t.Parallel()
 	t.Run("redis", func(t *testing.T) {
 		redistest.SkipIfShort(t) // real servers take a TTL to count
 		q := agedRealQuorum(t)
@@ -49,6 +50,7 @@ func eachPlace(t *testing.T, test func(q *quorum, lead, second, third *member)) 
 }
 
 func TestMinHoldThatIsLeftOnOneServerIsHeededAndCopiedBack(t *testing.T) {
+	defer t.Parallel() // after the simulations, and before the real servers
 	for how, wait := range map[string]guard.Option{"NoWait": guard.NoWait(), "MaxWait": guard.MaxWait(time.Second)} {
 		t.Run(how, func(t *testing.T) {
 			eachPlace(t, func(q *quorum, has, restarts, away *member) {
@@ -119,10 +121,12 @@ func TestHolderWhoseTicketIsOlderThanTheOtherServersIsHeeded(t *testing.T) {
 			test(q, 0, 1, 2)
 		})
 	}
+	t.Parallel()
 	t.Run("redis", func(t *testing.T) { test(realQuorum(t), 0, 1, 2) })
 }
 
 func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
+	defer t.Parallel() // after the simulations, and before the real servers
 	for how, lose := range map[string]func(*quorum, *member){
 		"another dies":     func(_ *quorum, m *member) { m.front.Down() },
 		"another restarts": (*quorum).restartAndAwait,

@@ -23,6 +23,7 @@ func (q *quorum) untilMissingFor(p *peer, m *member, cause string) {
 }
 
 func TestServerThatAnswersButIsUnfitIsNamedAndLeftOut(t *testing.T) {
+	defer t.Parallel() // after the simulations, and before the real servers
 	type command = []any
 	for cause, test := range map[string]struct{ fault, cure command }{
 		"is full":        {command{"config", "set", "maxmemory", 1}, command{"config", "set", "maxmemory", "1gb"}},
@@ -53,6 +54,7 @@ func TestServerThatAnswersButIsUnfitIsNamedAndLeftOut(t *testing.T) {
 }
 
 func TestStrayKeyOnOneServerIsNamedAndStopsNobody(t *testing.T) {
+	defer t.Parallel() // after the simulations, and before the real servers
 	for what, lasts := range map[string]time.Duration{"for good": 0, "with a TTL": time.Hour} {
 		t.Run(what, func(t *testing.T) {
 			eachPlace(t, func(q *quorum, stray, second, _ *member) {
@@ -113,6 +115,7 @@ func TestServerWhoseClockIsAheadGivesNoToken(t *testing.T) {
 		q.members[0].step(time.Minute)
 		test(q, q.members[0], q.members[1], q.members[2])
 	})
+	t.Parallel()
 	t.Run("redis", func(t *testing.T) {
 		if !redistest.CanFakeClocks(t) {
 			t.Skip("libfaketime is not installed")

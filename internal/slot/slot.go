@@ -3,6 +3,7 @@ package slot
 
 import (
 	"fmt"
+	"iter"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -22,13 +23,35 @@ func Of(key string) int {
 // KeyIn returns the first key of the form prefix + number that falls in the set.
 // There is none if the set is empty, or if a hash tag ties the prefix to another slot.
 func KeyIn(prefix string, set *Set) (key string, ok bool) {
-	if _, tagged := hashTag(prefix); tagged || set.Len() == 0 {
-		return prefix + "0", set.Has(Of(prefix))
+	for slot, key := range Keys(prefix) {
+		if set.Has(slot) {
+			return key, true
+		}
 	}
-	start := crc16(0, prefix)
-	for n := 0; ; n++ {
-		if ending := strconv.Itoa(n); set.Has(int(crc16(start, ending) % Count)) {
-			return prefix + ending, true
+	return "", false
+}
+
+// Keys yields each slot with its first key of the form prefix + number, or only
+// the one to which a hash tag ties the prefix.
+func Keys(prefix string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		if _, tagged := hashTag(prefix); tagged {
+			yield(Of(prefix), prefix+"0")
+			return
+		}
+		var seen Set
+		var digits [20]byte
+		for n, left, start := int64(0), Count, crc16(0, prefix); left > 0; n++ {
+			ending := strconv.AppendInt(digits[:0], n, 10)
+			slot := int(crc16(start, string(ending)) % Count)
+			if seen.Has(slot) {
+				continue
+			}
+			seen.Add(slot, slot)
+			left--
+			if !yield(slot, prefix+string(ending)) {
+				return
+			}
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -255,8 +254,6 @@ func (c *cluster) countMasters(ctx context.Context) (int, error) {
 	return int(masters.Load()), err
 }
 
-var hashTag = regexp.MustCompile(`^[^{]*\{[^}]+\}`)
-
 // spareKeys returns a key for each master, and one more if there is a slot that none serves.
 func (c *cluster) spareKeys(ctx context.Context) (keys []string, err error) {
 	byMaster, err := c.keysByMaster(ctx)
@@ -276,25 +273,22 @@ func (c *cluster) spareKeys(ctx context.Context) (keys []string, err error) {
 
 // keysByMaster tries keys until it has one for each master that may have keys under the prefix.
 func (c *cluster) keysByMaster(ctx context.Context) (map[*master]string, error) {
-	masters, err := c.countMasters(ctx)
-	if hashTag.MatchString(c.Prefix) {
-		masters = 1 // it puts every key in one slot
+	masters, err := c.countMasters(ctx) // if that includes one that has been replaced, every slot gets its turn
+	if err != nil {
+		return nil, err
 	}
-	// The count may include a master that has been replaced. Then every slot gets its turn, once.
-	keys, untried := map[*master]string{}, slot.Count
-	var tried slot.Set
-	for n := 0; err == nil && len(keys) < max(masters, 1) && untried > 0; n++ {
-		key := c.spareKey(n)
-		at := slot.Of(key)
-		if tried.Has(at) {
-			continue
+	keys := map[*master]string{}
+	for _, key := range slot.Keys(c.Prefix + "health:") {
+		m, err := c.masterOf(ctx, key)
+		if err != nil {
+			return nil, err
 		}
-		tried.Add(at, at)
-		untried--
-		var m *master
-		if m, err = c.masterOf(ctx, key); err == nil && keys[m] == "" {
+		if keys[m] == "" {
 			keys[m] = key
 		}
+		if len(keys) >= masters {
+			break
+		}
 	}
-	return keys, err
+	return keys, nil
 }
