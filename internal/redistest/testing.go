@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -33,21 +34,35 @@ func RunAtOnce(n int) {
 	}
 }
 
-// starting is held by the test whose turn it is to start.
-var starting sync.Mutex
+var (
+	starting sync.Mutex   // held by the test whose turn it is to start
+	running  atomic.Int32 // tests that have started
+)
 
-// Parallel is t.Parallel for a test that needs CPU to start its servers and
-// clients, and then mostly waits. Such tests start one after another, since
-// dozens at once would keep those under way from renewing their leases.
+// Parallel is t.Parallel for a test that needs CPU to start its servers and clients, and
+// then mostly waits. Such tests start one after another, and beyond a few only while there is
+// CPU to spare, since too many at once would keep those under way from renewing their leases.
 func Parallel(t *testing.T) {
+	const few = 6
 	t.Parallel()
 	starting.Lock()
 	defer starting.Unlock()
-	// Each step overruns on a busy machine, so tests start more slowly there.
-	for range 40 {
-		time.Sleep(time.Millisecond)
+	for !hasSpareCPU() && running.Load() >= few {
+		time.Sleep(50 * time.Millisecond)
+	}
+	running.Add(1)
+	t.Cleanup(func() { running.Add(-1) })
+}
+
+// hasSpareCPU reports whether a series of short sleeps ends about on time.
+func hasSpareCPU() bool {
+	const steps, step = 20, 2 * time.Millisecond
+	began := time.Now()
+	for range steps {
+		time.Sleep(step)
 		runtime.Gosched()
 	}
+	return time.Since(began) < 2*steps*step
 }
 
 // SkipIfShort leaves a test out of a run with -short. It is for one that has to
