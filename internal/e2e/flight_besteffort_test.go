@@ -196,7 +196,13 @@ func TestBestEffortGetsHitsFromAServerThatIsFull(t *testing.T) {
 	v, _, err := f.Do(e.ctx, "another", answer)
 	require.NoError(e, err)
 	assert.Equal(e, []int{42, 1}, []int{v, p.log.count(fellBack)})
-	e.until("the kept result is served", func() bool { v, _, _ := f.Do(e.ctx, "k", answer); return v == 1 })
+	served := func() bool { v, _, _ := f.Do(e.ctx, "k", answer); return v == 1 }
+	e.until("the kept result is served", served)
+
+	p.net.Stall(redistest.All)
+	require.False(e, served())
+	p.net.Heal()
+	e.until("it is served again after a silence", served)
 }
 
 func TestBestEffortAloneWaitsForNoReplica(t *testing.T) {

@@ -63,8 +63,10 @@ func (s Service) Key() string { return s.request.Key }
 // Service returns that of the call's lock.
 func (c *Call) Service() Service { return Service{c.engine, c.untiring()} }
 
-func (s Service) ask(ctx context.Context) error {
-	_, err := s.engine.NewCall(s.request).Ask(ctx, script.Health(script.RecordKey(s.request.Key, "health"), s.request.Spec))
+func (s Service) ask(ctx context.Context, onObstacle func(error)) error {
+	call := s.engine.NewCall(s.request)
+	call.OnObstacle = onObstacle
+	_, err := call.Ask(ctx, script.Health(script.RecordKey(s.request.Key, "health"), s.request.Spec))
 	return err
 }
 
@@ -72,19 +74,20 @@ func (s Service) ask(ctx context.Context) error {
 func (s Service) Check() error {
 	ctx, cancel := context.WithTimeout(context.Background(), timing.FirstTry)
 	defer cancel()
-	return s.ask(ctx)
+	return s.ask(ctx, nil)
 }
 
 // Await waits until Check passes, and reports false if the Engine is closed first.
-func (s Service) Await() bool {
+// Meanwhile it passes on each failure.
+func (s Service) Await(failed func(error)) bool {
 	for pause := timing.FirstTry; ; pause = timing.LastRetry {
 		select {
-		case <-s.engine.closing:
+		case <-s.engine.draining:
 			return false
 		case <-time.After(pause):
 		}
 		// First one answer, however long it takes, so that no requests pile up.
-		err := s.ask(context.Background())
+		err := s.ask(context.Background(), func(obstacle error) { failed(s.request.GiveUp(nil, obstacle)) })
 		if err == nil {
 			err = s.Check()
 		}

@@ -45,7 +45,7 @@ func (o *Outages) report(service engine.Service, cause error) {
 	o.count.Add(1)
 	defer func() { // after Began, even if that panics
 		go func() {
-			back := service.Await()
+			back := service.Await(func(latest error) { o.masters.Store(master, !engine.OutOfMemory(latest)) })
 			o.masters.Delete(master)
 			o.count.Add(-1)
 			o.Ended(master, time.Since(began), !back)
