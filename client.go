@@ -14,17 +14,19 @@ import (
 	"github.com/guard/guard/internal/codec"
 	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/flight"
+	"github.com/guard/guard/internal/redisurl"
 	"github.com/guard/guard/internal/store"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/trust"
 )
 
-// Client is a process's connection to its locks. Make one with [NewClient],
-// share it, and close it when the process ends.
+// Client is a process's connection to its locks. Make one with [Open] or
+// [NewClient], share it, and close it when the process ends.
 type Client struct {
 	clientSettings
 	err     error // what is wrong with NewClient's arguments
 	quorum  bool
+	owned   redisurl.Clients // those that Open made
 	engine  *engine.Engine
 	flights flight.Table
 	warned  sync.Map // messages already logged
@@ -38,12 +40,16 @@ type Client struct {
 // pools and hooks play no part. Closing rdb closes the Client too.
 func NewClient(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c := newClient(opts, notNil("the Redis client", !isNil(rdb)))
+	c.startOn(rdb)
+	return c
+}
+
+func (c *Client) startOn(rdb redis.UniversalClient) {
 	if c.err == nil {
 		c.flights.ID = rand.Text()[:12]
 		c.watchOutages(rdb)
 		c.start(store.New(rdb, c.storeConfig()))
 	}
-	return c
 }
 
 func newClient(opts []ClientOption, err error) *Client {
@@ -70,13 +76,17 @@ func (c *Client) storeConfig() store.Config {
 }
 
 func (c *Client) start(locks engine.Store, err error) {
+	if c.owned != nil {
+		locks = owningStore{locks, c.owned}
+	}
 	c.engine, c.err = engine.New(locks, engine.Config{Observe: forEngine(c.observer), Warn: c.warn}), err
 }
 
 // Close ends all waits with [ErrClosed], cancels holders' contexts with that
 // cause, and gives releases under way up to a second. It does not wait for
 // callbacks: each hold is still renewed until its callback returns or it is
-// unlocked, and after that no goroutine is left. The Redis client stays open.
+// unlocked, and after that no goroutine is left. A Client from [Open] then closes
+// its connections, while a Redis client that you gave to [NewClient] stays open.
 func (c *Client) Close() error {
 	if c.check() == nil { // otherwise it never started anything
 		c.engine.Close()
@@ -102,7 +112,7 @@ func (c *Client) check() error {
 	case c == nil:
 		return errors.New("the client is nil: make guards with their constructors, from a Client")
 	case c.err == nil && c.engine == nil:
-		return errors.New("the client was not made by NewClient")
+		return errors.New("the client was not made by NewClient or Open")
 	}
 	return c.err
 }

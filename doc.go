@@ -1,10 +1,13 @@
 // Package guard ties a resource to a reentrant lock in Redis.
 //
-//	client := guard.NewClient(rdb)
+//	client, err := guard.Open("redis://localhost:6379")
+//	if err != nil {
+//		return err
+//	}
 //	defer client.Close()
 //
 //	stock := guard.New(client, "stock:42", warehouse)
-//	err := stock.WithLock(ctx, func(w *Warehouse) error { return w.Reserve(3) })
+//	err = stock.WithLock(ctx, func(w *Warehouse) error { return w.Reserve(3) })
 //
 // WithLock waits its turn, renews the lease while the callback runs, and
 // releases however the callback ends. [Guard] admits one holder, [Semaphore] up
@@ -16,10 +19,11 @@
 // A lock is shared by every process, but a Guard's resource is an ordinary value
 // in its own. Only a [Value] keeps its resource in Redis, where all can see it.
 //
-// [NewClient] keeps locks on one server, Sentinel or Cluster, and
-// [NewQuorumClient] on a majority of independent servers.
+// [Open] takes the URL of one server, Sentinel or Cluster, or those of a quorum of
+// independent servers. [NewClient] and [NewQuorumClient] take go-redis clients
+// instead. [Client.Status] describes the servers, and says why locks have paused.
 //
-// Constructors do no I/O and cannot fail: a bad argument is [ErrInvalid] on use.
+// The New functions do no I/O and cannot fail: a bad argument is [ErrInvalid] on use.
 // Everything is safe for concurrent use. Make one [Client] per process; the
 // other types are cheap to make per request.
 //

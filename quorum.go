@@ -29,6 +29,11 @@ func NewQuorumClient(rdbs []redis.UniversalClient, opts ...ClientOption) *Client
 		atLeast("the number of servers", len(rdbs), 3),
 		notNil("one of the Redis clients", !slices.ContainsFunc(rdbs, isNil)),
 	))
+	c.startOnQuorum(rdbs)
+	return c
+}
+
+func (c *Client) startOnQuorum(rdbs []redis.UniversalClient) {
 	c.quorum = true
 	if c.err == nil && c.interop {
 		c.err = notInQuorum("Interop")
@@ -36,7 +41,6 @@ func NewQuorumClient(rdbs []redis.UniversalClient, opts ...ClientOption) *Client
 	if c.err == nil {
 		c.start(quorum.New(rdbs, c.storeConfig(), c.reportServer))
 	}
-	return c
 }
 
 func notInQuorum(what string) error {

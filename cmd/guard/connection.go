@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redisurl"
 )
 
 // connection is the flags that say where the locks are, and what protects them.
@@ -23,14 +25,22 @@ type connection struct {
 	replicas               automatic[count, *count]
 	restartGrace           automatic[duration, *duration]
 	ackTimeout             automatic[duration, *duration]
+	cert, key, caCert      file
 
 	root *cobra.Command
 }
 
-// Each of these flags has a variable, which a command inherits.
-var inherited = []string{"prefix", "interop", "replicas", "restart-grace", "ack-timeout", "allow-eviction"}
+var (
+	tlsFlags = []string{"cert", "key", "cacert"} // named as in redis-cli
+
+	// Each of these flags has a variable, which a command inherits.
+	inherited = append([]string{"prefix", "interop", "replicas", "restart-grace", "ack-timeout", "allow-eviction"}, tlsFlags...)
+)
 
 func variableFor(flag string) string {
+	if slices.Contains(tlsFlags, flag) { // a script may well have a GUARD_KEY of its own
+		flag = "tls-" + flag
+	}
 	return "GUARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
@@ -44,6 +54,9 @@ func (c *connection) addFlags(root *cobra.Command) {
 	flags.Var(&c.restartGrace, "restart-grace", "admit nobody for this long after Redis restarts; auto is the TTL")
 	flags.Var(&c.ackTimeout, "ack-timeout", "how long replicas get to acknowledge; auto is 1s")
 	flags.VarPF(&c.allowEviction, "allow-eviction", "", "accept a server that may evict locks").NoOptDefVal = "true"
+	flags.Var(&c.cert, "cert", "client certificate for TLS")
+	flags.Var(&c.key, "key", "private key of that certificate")
+	flags.Var(&c.caCert, "cacert", "certificate authority to trust for TLS")
 }
 
 // readVariables fills in the flags that were not given.
@@ -80,34 +93,45 @@ func (c *connection) environment() (env []string) {
 func (c *connection) servers() (urls []string) {
 	if len(c.urls) > 1 { // an empty one stays, to be refused
 		for _, text := range c.urls {
-			urls = append(urls, splitURLs(text)...)
+			urls = append(urls, redisurl.Split(text)...)
 		}
 		return urls
 	}
-	return splitURLs(cmp.Or(strings.Join(c.urls, ""), os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	return redisurl.Split(cmp.Or(strings.Join(c.urls, ""), os.Getenv("GUARD_REDIS_URL"), os.Getenv("REDIS_URL"), "redis://localhost:6379"))
 }
 
 func (c *connection) isQuorum() bool { return len(c.servers()) > 1 }
 
-// use calls f with a client, and closes it afterwards.
-func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption) error {
-	if err := c.readVariables(); err != nil {
-		return err
+func (c *connection) open() (redisurl.Clients, error) {
+	if err := cmp.Or(c.readVariables(), notRedisURL("the prefix", c.prefix)); err != nil {
+		return nil, err
 	}
 	if bool(c.interop) && c.isQuorum() {
-		return errors.New("--interop (or GUARD_INTEROP) does not work on a quorum; give one Redis URL for it")
+		return nil, errors.New("--interop (or GUARD_INTEROP) does not work on a quorum; give one Redis URL for it")
 	}
-	rdbs, err := openAll(c.servers())
-	defer func() {
-		for _, rdb := range rdbs {
-			_ = rdb.Close()
-		}
-	}()
+	rdbs, err := redisurl.Open(c.servers(), redisurl.Defaults{
+		Password: os.Getenv("REDISCLI_AUTH"),
+		TLS:      redisurl.TLSFiles{Cert: string(c.cert), Key: string(c.key), CA: string(c.caCert)},
+	})
+	// Their variables are no mistake here: they may be inherited from a run on another server.
+	wantsTLS := slices.ContainsFunc(tlsFlags, c.root.PersistentFlags().Changed)
+	if err == nil && wantsTLS && !slices.ContainsFunc(c.servers(), redisurl.UsesTLS) {
+		rdbs.Close()
+		return nil, errors.New("--cert, --key and --cacert are for TLS, so the Redis URL must start with rediss:// or valkeys://")
+	}
+	return rdbs, err
+}
+
+// use calls f with a client, and closes it afterwards.
+func (c *connection) use(f func(*guard.Client) error, opts ...guard.ClientOption) error {
+	rdbs, err := c.open()
 	if err != nil {
 		return err
 	}
+	defer rdbs.Close()
 	var client *guard.Client
-	if opts = append(c.options(), opts...); c.isQuorum() {
+	opts = append(c.options(), opts...)
+	if c.isQuorum() {
 		client = guard.NewQuorumClient(rdbs, opts...)
 	} else {
 		client = guard.NewClient(rdbs[0], opts...)

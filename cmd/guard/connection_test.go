@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/alicebob/miniredis/v2"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -67,7 +66,7 @@ func TestABadURLOrVariableNamesTheCause(t *testing.T) {
 		"guard ls --redis redis+cluster://ADDR/3":      "only database 0",
 		"guard ls --redis 'redis://ADDR/3?addr=ADDR'":  "only database 0",
 		"guard ls --redis 'redis+cluster://ADDR?db=3'": "only database 0",
-		"guard ls --redis ADDR":                        "must start with redis://",
+		"guard ls --redis tcp://ADDR":                  "start with redis://",
 		"guard ls --redis redis://ADDR/zero":           "database number",
 		"guard ls --redis 'redis://ADDR?tls=true'":     "unexpected option: tls",
 		"guard ls --redis 'redis://ADDR?db=1;a=b'":     "malformed",
@@ -112,11 +111,6 @@ func TestEachNodeIsCheckedAgainstItsOwnName(t *testing.T) {
 	run(exitUnreachable, "rediss+cluster://"+down.Addr+"?addr=localhost:"+secure.Port())
 	assert.Contains(t, run(exitUnreachable, "rediss://localhost:"+secure.Port()), "tls_server_name")
 	run(0, "rediss+cluster://localhost:"+secure.Port()+"?tls_server_name=example.com")
-
-	sentinel, err := open("rediss://localhost:" + down.Port() + "?master_name=main")
-	require.NoError(t, err)
-	defer func() { _ = sentinel.Close() }()
-	assert.Empty(t, sentinel.(*redis.Client).Options().TLSConfig.ServerName)
 }
 
 func TestProtectionsAreSetByFlagOrVariableAndInherited(t *testing.T) {

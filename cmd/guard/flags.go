@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,7 +27,7 @@ type job struct {
 	label   string
 
 	wait, ttl, minHold, maxHold time.Duration
-	waitLimited                 bool
+	waitLimited, quiet          bool
 	busyStatus                  count
 	stop                        stopping
 
@@ -68,7 +69,7 @@ A duration is a number of seconds, or has a unit: 500ms, 5m, 1h30m, 1d.`,
 				return cannotStart(j.command[0], err)
 			}
 			return server.use(func(client *guard.Client) error { return j.run(client, server) },
-				guard.TTL(j.ttl), guard.Notice(j.stop.notice()), guard.Logger(newLogger()))
+				guard.TTL(j.ttl), guard.Notice(j.stop.notice()), guard.Logger(j.logger()))
 		},
 	}
 	run.SetFlagErrorFunc(withUsage)
@@ -77,7 +78,14 @@ A duration is a number of seconds, or has a unit: 500ms, 5m, 1h30m, 1d.`,
 }
 
 func withUsage(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w\nusage: guard %s", err, cmd.Use)
+	return advised{err, "usage: guard " + cmd.Use}
+}
+
+func (j *job) logger() *slog.Logger {
+	if j.quiet {
+		return slog.New(slog.DiscardHandler)
+	}
+	return newLogger()
 }
 
 func (j *job) addFlags(run *cobra.Command) {
@@ -85,7 +93,8 @@ func (j *job) addFlags(run *cobra.Command) {
 	flags.SetInterspersed(false) // the command's flags are its own
 	acceptAliases(flags.SetNormalizeFunc, flockNames)
 	flags.VarP((*duration)(&j.wait), "wait", "w", "give up after this long (default: never)")
-	flags.BoolP("no-wait", "n", false, "give up after one try")
+	flags.BoolP("no-wait", "n", false, "wait for no holder; with --min-hold, sit out a pause of Redis for up to a minute")
+	flags.BoolVarP(&j.quiet, "quiet", "q", false, "say nothing of a wait, a busy lock or a warning")
 	flags.VarP(&j.busyStatus, "conflict-exit-code", "E", "exit with `N` if the lock is busy")
 	flags.StringP("command", "c", "", "run this `text` with the shell")
 	flags.Var((*duration)(&j.ttl), "ttl", "how long the lock outlives a crash")
@@ -122,6 +131,9 @@ func (j *job) readArguments(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	j.name, j.command = unquoted(args[0]), flags.Args()
+	if err := cmp.Or(notRedisURL("the lock's name", j.name), notRedisURL("the label", j.label)); err != nil {
+		return err
+	}
 	script, _ := flags.GetString("command")
 	switch help, _ := flags.GetBool("help"); {
 	case help:

@@ -30,9 +30,12 @@ const (
 const about = `guard runs a command under a lock in Redis, and inspects such locks.
 
 Redis URLs:
-  redis://user:password@host:6379/0                      rediss:// for TLS
+  redis://user:password@host:6379/0                        or valkey://, or host:port
+  rediss://host:6379                                       or valkeys://, for TLS
   redis://host:26379/0?master_name=main&addr=host2:26379   Sentinel
-  redis+cluster://host:6379?addr=host2:6379              Cluster
+  redis+cluster://host:6379?addr=host2:6379                Cluster
+
+REDISCLI_AUTH gives the password where the URL has none.
 
 For a quorum of three or more independent servers, give --redis once for each, or
 put their URLs in GUARD_REDIS_URL with spaces between them.
@@ -59,7 +62,7 @@ func main() {
 	root := newRoot()
 	failed, err := root.ExecuteC()
 	if err != nil && failed == root { // as when flock was simply replaced by guard
-		err = fmt.Errorf("%w\nto run a command under a lock: guard run NAME -- COMMAND", err)
+		err = withSuggestions(err, "to run a command under a lock: guard run NAME -- COMMAND")
 	}
 	status := conclude(err)
 	if exit, ok := as[exitError](err); ok && exit.interrupted {
@@ -80,7 +83,20 @@ func newRoot() *cobra.Command {
 	var server connection
 	server.addFlags(root)
 	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server))
+	checkHelpTopics(root)
 	return root
+}
+
+// checkHelpTopics makes an unknown topic an error of ours. Cobra would print it as it was typed.
+func checkHelpTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // it has just been added
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		if _, _, err := root.Find(topic); err != nil {
+			return withSuggestions(err, "see guard --help")
+		}
+		return nil
+	}
 }
 
 func version() string {

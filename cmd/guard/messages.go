@@ -3,23 +3,18 @@ package main
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/guard/guard"
 )
 
-// A mistyped command line may put the URL where it is echoed.
-var urlSecrets = regexp.MustCompile(`(://).*@|(password=)[^&\s"]*`)
-
-func redact(text string) string { return urlSecrets.ReplaceAllString(text, "$1$2***") }
-
 // say prints a message of guard's own.
 func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "guard: "+redact(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "guard: "+safe(fmt.Sprintf(format, args...)))
 }
 
 // The library's advice names its options.
@@ -29,28 +24,64 @@ var toFlags = strings.NewReplacer(
 	"ReplicaOnly", "replica_only", "MinHold", "--min-hold", "TTL is ", "--ttl is ", "Permits is ", "--permits is ",
 )
 
-// explain returns the line to print for err.
+// advised is an error with further lines. They are printed as they are, so they must not repeat the user's text.
+type advised struct {
+	error
+	advice string
+}
+
+func (a advised) Unwrap() error { return a.error }
+
+// withSuggestions adds advice to an error of cobra's, which may end in lines that suggest commands.
+func withSuggestions(err error, advice string) error {
+	const question = "Did you mean this?"
+	problem, commands, suggests := strings.Cut(err.Error(), "\n\n"+question)
+	if suggests && strings.HasPrefix(problem, "unknown command") {
+		return advised{errors.New(problem), question + commands + advice}
+	}
+	return advised{err, advice}
+}
+
+// explain returns what to print for err.
 func explain(err error) string {
-	failure, ok := as[*guard.Error](err)
-	if !ok {
-		return "guard: " + redact(err.Error())
+	text := err.Error()
+	if failure, ok := as[*guard.Error](err); ok {
+		text = failure.Error()
+		if failure.Cause != nil {
+			cause := failure.Cause.Error()
+			text = strings.Replace(text, cause, inOurWords(failure.Cause), 1)
+		}
+		text = safe(text)
+	} else {
+		text = "guard: " + safe(text)
 	}
-	text := failure.Error()
-	if failure.Cause != nil {
-		cause := failure.Cause.Error()
-		text = strings.Replace(text, cause, toFlags.Replace(cause), 1)
+	if a, ok := as[advised](err); ok {
+		text += "\n" + a.advice
 	}
-	if _, wrongName := as[x509.HostnameError](err); wrongName {
-		text += "; tls_server_name=NAME in the Redis URL sets the name to expect"
+	return text
+}
+
+// inOurWords returns the text of one of the library's causes, with the remedy that the command has for it.
+func inOurWords(cause error) string {
+	text := toFlags.Replace(cause.Error())
+	switch {
+	case errors.As(cause, new(x509.HostnameError)):
+		return text + "; tls_server_name=NAME in the Redis URL sets the name to expect"
+	case errors.As(cause, new(x509.UnknownAuthorityError)):
+		return text + "; --cacert names the authority to trust"
+	case strings.Contains(text, "tls: certificate required"):
+		return text + "; give a client certificate with --cert and --key"
+	case strings.Contains(text, "DB index is out of range"):
+		return text + "; the server lacks the database number in the Redis URL"
 	}
-	return redact(text)
+	return text
 }
 
 func newLogger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{
 		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 			if attr.Key == slog.MessageKey || attr.Key == "cause" {
-				return slog.String(attr.Key, redact(toFlags.Replace(attr.Value.String())))
+				return slog.String(attr.Key, safe(toFlags.Replace(attr.Value.String())))
 			}
 			return attr
 		},

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/guard/guard/internal/redisurl"
 )
 
 // quoted returns text as JSON and a command line can both carry it. That is the
@@ -49,9 +51,17 @@ func oneName(optional bool) cobra.PositionalArgs {
 			return withUsage(cmd, errors.New("the lock's name is missing"))
 		case len(args) > 1:
 			return withUsage(cmd, errors.New("there is more than one argument: quote one that has spaces or a *"))
-		case len(args) == 1 && strings.HasPrefix(args[0], "redis") && redact(args[0]) != args[0]: // it would be printed
-			return errors.New("a Redis URL goes after --redis")
+		case len(args) == 1:
+			return notRedisURL("the lock's name", args[0])
 		}
 		return nil
 	}
+}
+
+// notRedisURL refuses credentials in a text that would be stored and shown.
+func notRedisURL(what, text string) error {
+	if redisurl.Secret(text) != "" {
+		return fmt.Errorf("%s is a Redis URL with a password, which goes after --redis or in GUARD_REDIS_URL", what)
+	}
+	return nil
 }

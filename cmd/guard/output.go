@@ -73,7 +73,7 @@ type missingJSON struct {
 
 func missingToJSON(servers []guard.MissingServer) (converted []missingJSON) {
 	for _, s := range servers {
-		converted = append(converted, missingJSON{s.Addr, redact(toFlags.Replace(s.Cause.Error()))})
+		converted = append(converted, missingJSON{s.Addr, safe(inOurWords(s.Cause))})
 	}
 	return converted
 }

@@ -37,11 +37,6 @@ func (s *shell) awaitHeldOn(servers []*redistest.Server, name string) {
 	}
 }
 
-func TestOnlyWhiteSpaceBeforeASchemeSeparatesURLs(t *testing.T) {
-	assert.Equal(t, []string{"redis://:a,b@one", "REDISS://two?password=c d,e", "unix:///my sockets/three"},
-		splitURLs(" redis://:a,b@one \n\tREDISS://two?password=c d,e unix:///my sockets/three\n"))
-}
-
 func TestABadQuorumNamesTheCauseAndNoPassword(t *testing.T) {
 	s, _ := newQuorumShell(t)
 	secrets := strings.NewReplacer("SECRET", "redis://me:s3cret@"+s.server.Addr, "ADDR", s.server.Addr)

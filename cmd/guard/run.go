@@ -44,12 +44,12 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		})
 		unconfirmed = confirm(result.lost, signals)
 	}
-	var err error
-	if server.isQuorum() {
-		err = j.withQuorumLock(waiting, client, inheritedRun(ownerVariable, tokenVariable), inside)
-	} else {
-		err = j.withLock(waiting, client, j.owner(waiting, client, os.Getenv(ownerVariable)), inside)
-	}
+	err := j.throughPauses(waiting, func(j *job) error {
+		if server.isQuorum() {
+			return j.withQuorumLock(waiting, client, inheritedRun(ownerVariable, tokenVariable), inside)
+		}
+		return j.withLock(waiting, client, j.owner(waiting, client, os.Getenv(ownerVariable)), inside)
+	})
 
 	switch cause := context.Cause(waiting); {
 	case cause != nil:
@@ -58,6 +58,8 @@ func (j *job) run(client *guard.Client, server *connection) error {
 		return exitError{status: exitUnconfirmed, err: fmt.Errorf(
 			"the command ended with status %d, but Redis has not confirmed --min-hold, so %s may be free sooner and the command may run again",
 			result.exit.status, printable(j.name))}
+	case errors.Is(err, guard.ErrBusy) && j.quiet:
+		return exitError{status: int(j.busyStatus)}
 	case errors.Is(err, guard.ErrBusy):
 		return exitError{status: int(j.busyStatus), err: j.nameHolders(client, err)}
 	case err != nil:

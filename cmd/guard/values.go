@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -77,6 +78,23 @@ func (t *toggle) Set(text string) error {
 func (t *toggle) String() string { return strconv.FormatBool(bool(*t)) }
 func (*toggle) Type() string     { return "bool" }
 func (*toggle) IsBoolFlag() bool { return true }
+
+// file is a flag for a path. It is made absolute, since a nested run may be in another directory.
+type file string
+
+func (f *file) Set(path string) (err error) {
+	if err := notRedisURL("it", path); err != nil {
+		return err
+	}
+	if path != "" {
+		path, err = filepath.Abs(path)
+	}
+	*f = file(path)
+	return err
+}
+
+func (f *file) String() string { return string(*f) }
+func (*file) Type() string     { return "FILE" }
 
 type flagValue[T any] interface {
 	*T

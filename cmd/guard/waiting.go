@@ -36,6 +36,9 @@ func (j *job) watchWait(ctx context.Context, client *guard.Client, signals <-cha
 		}
 	})
 	go func() {
+		if j.quiet {
+			return
+		}
 		if obstacle := j.awaitObstacle(ctx, client); ctx.Err() == nil {
 			announced.Store(true)
 			say("waiting for %s, %s", printable(j.name), obstacle)
