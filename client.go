@@ -27,6 +27,7 @@ type Client struct {
 	err     error // what is wrong with NewClient's arguments
 	quorum  bool
 	owned   redisurl.Clients // those that Open made
+	servers reporter
 	engine  *engine.Engine
 	flights flight.Table
 	warned  sync.Map // messages already logged
@@ -75,7 +76,9 @@ func (c *Client) storeConfig() store.Config {
 	return store.Config{Policy: c.policy, Warn: c.warnOnce, Pause: c.reportPause}
 }
 
-func (c *Client) start(locks engine.Store, err error) {
+func (c *Client) start(servers reporter, err error) {
+	c.servers = servers
+	var locks engine.Store = servers
 	if c.owned != nil {
 		locks = owningStore{locks, c.owned}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/guard/guard/internal/engine"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/trust"
 )
@@ -16,11 +17,9 @@ import (
 // that a call with the Client's TTL and [NoWait] would get.
 //
 // A quorum is healthy while a majority of its servers counts. If not, the error
-// names those that are missing; [Client.Inspect] names them at any time.
+// names those that are missing; [Client.Status] names them at any time.
 func (c *Client) Health(ctx context.Context) error {
-	l := newLock(c, "health", shape{}, 1, nil)
-	l.name, l.maxWait = "", 0
-	call, _, err := l.call(ctx, nil)
+	call, err := c.healthCall(ctx)
 	if err != nil {
 		return err
 	}
@@ -36,6 +35,14 @@ func (c *Client) Health(ctx context.Context) error {
 		})
 	}
 	return export(masters.Wait())
+}
+
+// healthCall returns a call with the Client's defaults, which does not wait and has no name.
+func (c *Client) healthCall(ctx context.Context) (*engine.Call, error) {
+	l := newLock(c, "health", shape{}, 1, nil)
+	l.name, l.maxWait = "", 0
+	call, _, err := l.call(ctx, nil)
+	return call, err
 }
 
 // PauseReason says why locks are paused.

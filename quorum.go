@@ -21,7 +21,7 @@ import (
 // [RestartGrace]. If all are younger than that, they count from the start.
 //
 // A server that is full, may evict, is far slower than the rest or has a wrong
-// clock is left out, and [Client.Inspect] names it.
+// clock is left out, and [Client.Status] names it.
 //
 // [Semaphore], [Value], [Flight], [WithOwner] and [Interop] are [ErrInvalid] here.
 func NewQuorumClient(rdbs []redis.UniversalClient, opts ...ClientOption) *Client {

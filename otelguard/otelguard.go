@@ -1,6 +1,7 @@
 // Package otelguard turns a guard.Client's events into OpenTelemetry spans and metrics.
 //
 //	client := guard.NewClient(rdb, guard.Observe(otelguard.New()))
+//	defer otelguard.Watch(client)() // gauges for its servers
 //
 // docs/observability.md lists them.
 package otelguard
@@ -56,10 +57,7 @@ type observer struct {
 // New returns an observer for guard.Observe. An instrument that cannot be made
 // is reported to otel.Handle.
 func New(opts ...Option) guard.Observer {
-	o := &observer{}
-	for _, opt := range append([]Option{TracerProvider(otel.GetTracerProvider()), MeterProvider(otel.GetMeterProvider())}, opts...) {
-		opt(o)
-	}
+	o := configured(opts)
 	seconds := func(name, description string) metric.Float64Histogram {
 		return handled(o.meter.Float64Histogram(name, metric.WithDescription(description), metric.WithUnit("s"),
 			metric.WithExplicitBucketBoundaries(.0005, .001, .005, .01, .05, .1, .5, 1, 5, 10, 30, 60, 300)))
@@ -74,6 +72,14 @@ func New(opts ...Option) guard.Observer {
 	o.paused = handled(o.meter.Int64UpDownCounter("guard.pauses", metric.WithDescription("Pauses under way"), metric.WithUnit("{pause}")))
 	o.losses = handled(o.meter.Int64Counter("guard.losses", metric.WithDescription("Holds that ended early"), metric.WithUnit("{hold}")))
 	o.renewals = handled(o.meter.Int64Counter("guard.renewal.failures", metric.WithDescription("Renewals that failed"), metric.WithUnit("{renewal}")))
+	return o
+}
+
+func configured(opts []Option) *observer {
+	o := &observer{}
+	for _, opt := range append([]Option{TracerProvider(otel.GetTracerProvider()), MeterProvider(otel.GetMeterProvider())}, opts...) {
+		opt(o)
+	}
 	return o
 }
 

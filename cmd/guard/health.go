@@ -23,9 +23,7 @@ would: with 69 while Redis is out of reach or locks are paused. On a quorum,
 locks work while a majority counts, and it names the servers that do not.`,
 		Example: "  guard health || echo not ready",
 	}
-	ttl := duration(defaultTTL)
-	health.Flags().Var(&ttl, "ttl", "answer for a lock with this TTL, which decides the pause after a restart")
-	asJSON := health.Flags().Bool("json", false, "print JSON")
+	ttl, asJSON := addHealthFlags(health)
 	health.RunE = func(cmd *cobra.Command, _ []string) error {
 		return server.use(func(client *guard.Client) error {
 			err := client.Health(cmd.Context())
@@ -42,9 +40,16 @@ locks work while a majority counts, and it names the servers that do not.`,
 				printMissing(os.Stdout, server.missing(cmd.Context(), client))
 			}
 			return err
-		}, guard.TTL(time.Duration(ttl)))
+		}, guard.TTL(time.Duration(*ttl)))
 	}
 	return health
+}
+
+func addHealthFlags(cmd *cobra.Command) (ttl *duration, asJSON *bool) {
+	ttl = new(duration)
+	*ttl = duration(defaultTTL)
+	cmd.Flags().Var(ttl, "ttl", "answer for a lock with this TTL, which decides the pause after a restart")
+	return ttl, cmd.Flags().Bool("json", false, "print JSON")
 }
 
 // missing returns the servers of a quorum that do not count, provided that a majority answers.

@@ -74,7 +74,7 @@ func main() {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use: "guard", Long: about, Version: version(), SilenceErrors: true, SilenceUsage: true,
-		Example: "  guard run migrate -- ./migrate up\n  guard ls\n  guard show migrate",
+		Example: "  guard run migrate -- ./migrate up\n  guard ls\n  guard show migrate\n  guard status",
 	}
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -82,7 +82,7 @@ func newRoot() *cobra.Command {
 	})
 	var server connection
 	server.addFlags(root)
-	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server))
+	root.AddCommand(newRun(&server), newList(&server), newShow(&server), newBreak(&server), newHealth(&server), newStatus(&server))
 	checkHelpTopics(root)
 	return root
 }
@@ -106,6 +106,16 @@ func version() string {
 	return "(devel)"
 }
 
+var errReported = errors.New("the output has said so")
+
+// reported marks an error that decides the exit status, and is not to be printed again.
+func reported(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.Join(err, errReported)
+}
+
 // conclude prints err, and returns the exit status for it.
 func conclude(err error) int {
 	status := exitUsage
@@ -125,7 +135,7 @@ func conclude(err error) int {
 	case errors.Is(err, guard.ErrConflict), errors.Is(err, guard.ErrDeadlock):
 		status = exitConflict
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errReported) {
 		fmt.Fprintln(os.Stderr, explain(err))
 	}
 	return status

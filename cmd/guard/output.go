@@ -114,7 +114,7 @@ func toJSON(s guard.State) lockJSON {
 }
 
 // printJSON also escapes the control characters above ASCII, which JSON allows raw.
-func printJSON[T lockJSON | []lockJSON | healthJSON](value T) error {
+func printJSON[T lockJSON | []lockJSON | healthJSON | statusJSON](value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	var text strings.Builder
 	for _, r := range string(data) {

@@ -72,7 +72,7 @@ func (j *job) awaitObstacle(ctx context.Context, client *guard.Client) string {
 		case err != nil:
 			return "and Redis does not answer"
 		default:
-			return "which is free, but Redis does not grant it yet (see guard health)"
+			return "which is free, but Redis does not grant it yet (see guard status)"
 		}
 	}
 }

@@ -42,6 +42,16 @@ func (f *Facts) Answered(q Question) bool {
 	return f.Ask.Has(q) && f.Refused[q] == nil && !unserved
 }
 
+// Software returns the name and version of the server's program, or nothing.
+func (f *Facts) Software() string {
+	for _, name := range []string{"valkey", "dragonfly", "kvrocks", "redis"} { // the others give a redis_version too
+		if version := f.info.Text(name + "_version"); version != "" {
+			return name + " " + version
+		}
+	}
+	return ""
+}
+
 // Read takes the replies to a survey's Commands. It returns the error of a question
 // that got neither an answer nor a refusal, since nothing can be concluded without it.
 func Read[R Reply](s Survey, sent, received time.Time, replies []R) (*Facts, error) {

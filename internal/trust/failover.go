@@ -99,7 +99,7 @@ func (m *Master) takeReferee(f *probe.Facts) {
 	}
 	// Without a history, a hello might name this very server as a former replica.
 	sentinelsMislead := m.history.Server.ReplID == "" && r.referee.mostSentinels > 0
-	r.SetUnheard(m.refereeRefusal() != nil || sentinelsMislead || m.now.Sub(r.referee.refused) < timing.FullPollEvery)
+	r.SetUnheard(m.refereeRefusal() != nil || sentinelsMislead || m.hellosRefused())
 
 	// Nobody may know how many replicas a restarted master had, so only the Sentinels can say that none has replaced it.
 	if m.bootedAgain() && (m.route.Sentinel || r.referee.mostSentinels > 0) {
@@ -117,7 +117,12 @@ func (m *Master) refereeRefusal() error {
 func (m *Master) onHellosRefused(err error) {
 	m.replicas.referee.refused = m.now
 	m.replicas.SetUnheard(true)
-	m.warnUnheard(err)
+	m.out.Warnings = append(m.out.Warnings, Warning{m.unheardMessage(), err})
+}
+
+// hellosRefused reports whether this user has lately been refused the Sentinels' hellos.
+func (m *Master) hellosRefused() bool {
+	return m.now.Sub(m.replicas.referee.refused) < timing.FullPollEvery
 }
 
 func (m *Master) onAcknowledged(in Acknowledged) {

@@ -32,6 +32,8 @@ type View struct {
 	WantsHellos bool
 	WritableKey string // one that is ours and that the master serves, if any is known
 
+	Description Description
+
 	policy   *Policy
 	surveyed time.Time // zero if the View is good for nothing
 	lasts    time.Duration
@@ -59,6 +61,7 @@ func (m *Master) makeView() View {
 	if m.latest.Answered(probe.AskMemory) {
 		v.Memory = m.latest.Memory
 	}
+	v.Description = m.describe(v.Memory)
 	// A server that does not say may evict, as most hosted ones do.
 	v.MayEvict = v.Memory.EvictsVolatile == probe.Yes || v.Memory.EvictsVolatile == probe.Unknown && !m.policy.AllowEviction
 	if !m.watches() {
