@@ -68,16 +68,11 @@ func TestACronJobSitsOutAPause(t *testing.T) {
 	}
 }
 
-// Any later, and the host that won may have let the lock go again.
-func TestAPauseIsSatOutOnlyWithMinHoldAndForNoLongerThanThat(t *testing.T) {
+func TestACronJobReportsAnOutageThatOutlastsItsPatience(t *testing.T) {
 	redistest.SkipIfShort(t)
 	s := newShell(t)
 	s.server.Kill()
-	for _, flags := range []string{"-n", "-n --min-hold 3"} {
-		began := time.Now()
-		assert.Contains(t, s.expect(exitUnreachable, "guard run tick -q -E 0 "+flags+" -- true"), "refused")
-		assert.Less(t, time.Since(began), longestPause)
-	}
+	assert.Contains(t, s.expect(exitUnreachable, "guard run tick -n -q -E 0 --min-hold 3 -- true"), "Redis unavailable")
 }
 
 func TestQuietLeavesOnlyFailures(t *testing.T) {

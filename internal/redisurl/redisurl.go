@@ -36,7 +36,7 @@ var (
 
 // Split returns the URLs in text, which white space separates.
 func Split(text string) (urls []string) {
-	text = strings.TrimSpace(text)
+	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) // with which Windows may start a file
 	start := 0
 	for _, match := range append(spaceBeforeURL.FindAllStringIndex(text, -1), []int{len(text)}) {
 		urls = append(urls, splitAddresses(strings.TrimSpace(text[start:match[0]]))...)
@@ -45,10 +45,10 @@ func Split(text string) (urls []string) {
 	return urls
 }
 
-// splitAddresses splits a list of bare addresses, and leaves anything else whole.
+// splitAddresses splits off the bare addresses that follow a URL, unless they could be the end of one of its options.
 func splitAddresses(text string) []string {
 	words := strings.Fields(text)
-	if len(words) == 0 || slices.ContainsFunc(words, func(word string) bool { return !bareAddress.MatchString(word) }) {
+	if len(words) < 2 || strings.Contains(text, "?") || slices.ContainsFunc(words[1:], func(word string) bool { return !bareAddress.MatchString(word) }) {
 		return []string{text}
 	}
 	return words

@@ -19,7 +19,7 @@ func openText(t *testing.T, text string, defaults Defaults) Clients {
 func TestOnlyWhiteSpaceBeforeASchemeOrBetweenAddressesSeparatesURLs(t *testing.T) {
 	assert.Equal(t, []string{"redis://:a,b@one", "VALKEYS://two?password=c d:1", "unix:///my sockets/three"},
 		Split(" redis://:a,b@one \r\n\tVALKEYS://two?password=c d:1 unix:///my sockets/three\n"))
-	assert.Equal(t, []string{"one:1", "[::1]:2", "redis://three"}, Split("one:1  [::1]:2 redis://three"))
+	assert.Equal(t, []string{"one:1", "[::1]:2", "redis://three", "four:4"}, Split("\ufeffone:1  [::1]:2 redis://three four:4"))
 }
 
 func TestAddressesAsPeopleWriteThem(t *testing.T) {
