@@ -22,7 +22,8 @@ func ExampleOpen() {
 
 	client, err := guard.Open("redis://"+server.Addr(), guard.Replicas(0), guard.RestartGrace(0))
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	defer client.Close()
 
