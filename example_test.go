@@ -66,11 +66,14 @@ func ExampleSemaphore() {
 	}
 	render := func(string) error { return nil }
 	fmt.Println(gpus.WithLock(ctx, render, guard.NoWait()))
-	fmt.Println(gpus.WithLock(ctx, render, guard.NoWait(), guard.Permits(2)))
+	var busy *guard.Error
+	if errors.As(gpus.WithLock(ctx, render, guard.NoWait(), guard.Permits(2)), &busy) {
+		fmt.Println(busy.Kind, "with a holder of", busy.Holder.Permits, "permits")
+	}
 	fmt.Println(big.Unlock())
 	// Output:
 	// <nil>
-	// guard "gpus": busy
+	// busy with a holder of 3 permits
 	// <nil>
 }
 

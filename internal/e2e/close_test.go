@@ -15,7 +15,7 @@ import (
 )
 
 func TestCloseEndsWaitsButRenewsHoldsUntilTheyEnd(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		p := e.process(guard.TTL(ttl))
 		holder := e.start(p.guard().WithLockContext).inside()
 		waiters := []*call{e.start(p.guard().WithLockContext), e.start(p.guard().WithLockContext)}

@@ -58,6 +58,7 @@ func TestClosedClusterClientEndsTheWait(t *testing.T) {
 }
 
 func TestRecordsAndListWorkForEveryNameOnACluster(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, _, connect := onCluster(t, false)
 	for _, prefix := range []string{"guard:", "odd{}:"} {
 		p := connect(guard.Prefix(prefix))

@@ -116,6 +116,7 @@ func TestPlannedFailoverIsFollowedBeforeTheOldMasterStepsDown(t *testing.T) {
 }
 
 func TestClientForReplicasOnlyIsRefused(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	redistest.StartReplica(e, e.server)
 	options := &redis.FailoverOptions{MasterName: redistest.MasterName, SentinelAddrs: []string{redistest.StartSentinel(e, e.server).Addr}}

@@ -39,6 +39,7 @@ func eachQuorum(t *testing.T, test func(*quorum)) {
 }
 
 func agedRealQuorum(t *testing.T) *quorum {
+	redistest.SkipIfShort(t) // real servers take a TTL to count
 	q := realQuorum(t)
 	for _, m := range q.members {
 		q.until("the server is older than a short TTL", func() bool { return m.uptime() > ttl+time.Second })

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,6 +31,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	redistest.RunManyAtOnce()
+	debug.SetGCPercent(400) // miniredis makes a Lua state for every script
 	goleak.VerifyTestMain(goroutinesSettle{m})
 }
 
@@ -76,7 +78,7 @@ func each(t *testing.T, test func(*env)) {
 	t.Run("redis", func(t *testing.T) { test(onRedis(t)) })
 }
 
-// eachLong is each for a test that sits out 10 s or more. With -short it is only simulated.
+// eachLong is each for a test that sits out several seconds. With -short it is only simulated.
 func eachLong(t *testing.T, test func(*env)) {
 	t.Helper()
 	t.Run("miniredis", func(t *testing.T) { simulated(t, test) })

@@ -123,6 +123,7 @@ func TestPlannedFailoverLosesNoConfirmedStore(t *testing.T) {
 }
 
 func TestClientMadeDuringAFailoverDoesNotUseTheOldMaster(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	replica := redistest.StartReplica(e, e.server)
 	sentinels := e.sentinels()
@@ -213,6 +214,7 @@ func TestReleaseThatTheSuccessorNeverGotIsRepeated(t *testing.T) {
 }
 
 func TestFormerMasterCannotSayThatNobodyHoldsALock(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	replica, _ := e.replicate()
 	p := e.warm()

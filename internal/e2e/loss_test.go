@@ -51,7 +51,7 @@ func TestLossIsToldBeforeRedisExpiresTheLease(t *testing.T) {
 }
 
 func TestErasedHoldIsLostAtRenewalOrRelease(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		p := e.warm()
 		renewing := e.start(p.guard(guard.TTL(ttl)).WithLockContext).inside()
 		e.admin.Del(e.ctx, key)
@@ -95,7 +95,7 @@ func TestLostCallbackStillExcludesItsOwnProcessButNoOther(t *testing.T) {
 }
 
 func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		for _, by := range []string{"reply", "message"} {
 			slow := e.warm(guard.TTL(ttl), neverCheck)
 			var waiter *call

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 func (e *env) user(rules ...any) *process {
@@ -22,6 +23,7 @@ func (e *env) user(rules ...any) *process {
 }
 
 func TestRestrictedUserLocksByPolling(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	a, b := e.user("~guard:*", "+@all", "-@dangerous"), e.user("~guard:*", "+@all", "-@dangerous")
 	holder := e.lock(a)

@@ -42,7 +42,6 @@ func eachPlace(t *testing.T, test func(q *quorum, lead, second, third *member)) 
 	}
 	t.Parallel()
 	t.Run("redis", func(t *testing.T) {
-		redistest.SkipIfShort(t) // real servers take a TTL to count
 		q := agedRealQuorum(t)
 		s := q.inOrder()
 		test(q, s[2], s[0], s[1])

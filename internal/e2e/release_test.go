@@ -41,7 +41,7 @@ func TestEveryEndingReleases(t *testing.T) {
 }
 
 func TestCancellingDoesNotReleaseWhileTheCallbackRuns(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		holder := e.start(e.process().guard(guard.TTL(ttl)).WithLockContext).inside()
 		holder.cancel()
 		require.ErrorIs(e, context.Cause(holder.ctx), context.Canceled)

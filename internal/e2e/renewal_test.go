@@ -96,6 +96,7 @@ func TestRenewalIsRetriedAndNeverQueuesBehindAHungOne(t *testing.T) {
 }
 
 func TestRenewAndHandOffWorkOverMaxmemory(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	holder := e.lock(e.process(guard.TTL(ttl)))
 	waiter := e.start(e.process(guard.TTL(ttl)).guard().WithLockContext)

@@ -51,7 +51,7 @@ func TestLostRepliesChangeNoCountAndReportNoLoss(t *testing.T) {
 }
 
 func TestRenewalOvertakenByTheReleaseChangesNothing(t *testing.T) {
-	each(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		for _, minHold := range []time.Duration{0, 2 * ttl} {
 			p := e.warm()
 			lease := e.lock(p, guard.TTL(3*ttl), guard.MinHold(minHold))

@@ -255,6 +255,7 @@ func TestShortLivedClientsAloneDropAReplicaAndTakeItBack(t *testing.T) {
 }
 
 func TestLateConfirmationDoesNotDropAReplicaThatHasComeBackSince(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := onRedis(t)
 	e.replicate()
 	replica, _ := e.replicate()

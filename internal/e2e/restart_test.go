@@ -212,6 +212,7 @@ func TestScriptLoadedAcrossARestartDoesNotHideItFromOthers(t *testing.T) {
 }
 
 func TestClusterMasterThatRestartsAdmitsNobody(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, cluster, connect := onCluster(t, false)
 	old := connect(guard.TTL(time.Hour))
 	holder := e.lock(old)
@@ -235,6 +236,7 @@ func TestRestartedMasterMayHaveBeenReplacedByItsReplica(t *testing.T) {
 }
 
 func TestClusterMasterThatRestartsAtANewAddressAdmitsNobody(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, cluster, _ := onCluster(t, false)
 	master := cluster.MasterOf(key)
 	var moved atomic.Bool

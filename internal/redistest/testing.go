@@ -66,7 +66,7 @@ func hasSpareCPU() bool {
 }
 
 // SkipIfShort leaves a test out of a run with -short. It is for one that has to
-// sit out 10 s or more of real time.
+// sit out several seconds of real time.
 func SkipIfShort(t TB) {
 	t.Helper()
 	if testing.Short() {
