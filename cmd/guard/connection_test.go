@@ -41,6 +41,7 @@ func TestPasswordsAppearInNoMessage(t *testing.T) {
 }
 
 func TestSentinelAndClusterURLs(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	redistest.StartReplica(t, s.server)
 	sentinel := "redis://" + redistest.StartSentinel(t, s.server).Addr + "?master_name=main"

@@ -14,6 +14,11 @@ import (
 	"github.com/guard/guard"
 )
 
+// administer is use for a command that waits for no lock. It does not ride out an outage for ever.
+func (c *connection) administer(f func(*guard.Client) error) error {
+	return c.use(f, guard.MaxWait(15*time.Second))
+}
+
 func newList(server *connection) *cobra.Command {
 	ls := &cobra.Command{Use: "ls [PATTERN]", Short: "List the locks that are held or awaited", Args: oneName(true),
 		Example: "  guard ls 'deploy/*'\n  guard ls --json | jq -r '.[].name'"}
@@ -23,7 +28,7 @@ func newList(server *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return server.use(func(client *guard.Client) error {
+		return server.administer(func(client *guard.Client) error {
 			var states []guard.State
 			for state, err := range client.List(cmd.Context()) {
 				if err != nil {
@@ -63,7 +68,7 @@ func newShow(server *connection) *cobra.Command {
 		Example: "  guard show migrate", SuggestFor: []string{"inspect"}}
 	asJSON := show.Flags().Bool("json", false, "print JSON")
 	show.RunE = func(cmd *cobra.Command, args []string) error {
-		return server.use(func(client *guard.Client) error {
+		return server.administer(func(client *guard.Client) error {
 			state, err := client.Inspect(cmd.Context(), unquoted(args[0]))
 			if err != nil {
 				return err
@@ -86,7 +91,7 @@ func newBreak(server *connection) *cobra.Command {
 	token := breakLock.Flags().Int64("token", 0, "end only the hold that has this fencing token")
 	asJSON := breakLock.Flags().Bool("json", false, "print the lock as it was, as JSON")
 	breakLock.RunE = func(cmd *cobra.Command, args []string) error {
-		return server.use(func(client *guard.Client) error {
+		return server.administer(func(client *guard.Client) error {
 			state, err := client.Inspect(cmd.Context(), unquoted(args[0]))
 			switch {
 			case err != nil:
@@ -150,6 +155,12 @@ func printEntries(state guard.State, entries []guard.Entry) {
 		}
 		if e.Reading {
 			status += " (read)"
+		}
+		if e.Callers > 1 {
+			status += fmt.Sprintf(" (%d callers)", e.Callers)
+		}
+		for _, name := range e.WaitsFor {
+			status += ", waits for " + strconv.Quote(name)
 		}
 		rows = append(rows, []string{status, printable(e.Owner), printable(e.Host), strconv.Itoa(e.PID),
 			strconv.Itoa(e.Count), strconv.Itoa(e.Permits), token, brief(e.Age), brief(e.TimeLeft), printable(e.Label)})

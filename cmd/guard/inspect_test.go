@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 func TestListShowAndBreak(t *testing.T) {
@@ -38,6 +40,34 @@ func TestListShowAndBreak(t *testing.T) {
 
 	s.server.Do("set", "guard:{data}", "precious")
 	s.expect(exitConflict, "guard break data")
+}
+
+func TestShowSaysWhoWaitsForWhat(t *testing.T) {
+	s := newShell(t)
+	s.hold("job", stay)
+	client := guard.NewClient(s.server.Admin)
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer client.Close()
+	for _, outer := range []string{"a", "b"} {
+		callers.Go(func() {
+			assert.ErrorIs(t, guard.New(client, outer, 0).WithLock(t.Context(), func(int) error {
+				return guard.New(client, "job", 0).WithLock(t.Context(), func(int) error { return nil })
+			}), guard.ErrClosed)
+		})
+	}
+	redistest.Eventually(t, "the holder waits", func() bool { return strings.Contains(s.expect(0, "guard show a"), `holds, waits for "job"`) })
+	redistest.Eventually(t, "both are counted", func() bool { return strings.Contains(s.expect(0, "guard show job"), "waits (2 callers)") })
+	assert.Regexp(t, `"waits_for": \[\s*"job"`, s.expect(0, "guard show a --json"))
+	assert.Contains(t, s.expect(0, "guard show job --json"), `"callers": 2`)
+}
+
+func TestListGivesUpOnAServerThatKeepsRefusing(t *testing.T) {
+	redistest.SkipIfShort(t)
+	s := newShell(t)
+	s.server.Do("config", "set", "replica-serve-stale-data", "no")
+	s.server.Do("replicaof", "127.0.0.1", strings.TrimPrefix(s.server.Addr, "127.0.0.1:")) // a copy that never completes
+	s.expect(exitUnreachable, "guard ls")
 }
 
 func (s *shell) listed(words string) (names []string) {

@@ -97,15 +97,22 @@ type entryJSON struct {
 	Token      int64  `json:"token"`
 	AgeMS      int64  `json:"age_ms"`
 	TimeLeftMS int64  `json:"time_left_ms"`
+
+	WaitsFor []string `json:"waits_for,omitempty"`
+	Callers  int      `json:"callers,omitempty"`
 }
 
 func toJSON(s guard.State) lockJSON {
 	convert := func(entries []guard.Entry) []entryJSON {
 		converted := []entryJSON{}
 		for _, e := range entries {
+			var waitsFor []string
+			for _, name := range e.WaitsFor {
+				waitsFor = append(waitsFor, quoted(name))
+			}
 			converted = append(converted, entryJSON{
 				quoted(e.Owner), quoted(e.Host), e.PID, quoted(e.Label), quoted(e.Candidate),
-				e.Count, e.Permits, e.Reading, e.Token, e.Age.Milliseconds(), e.TimeLeft.Milliseconds(),
+				e.Count, e.Permits, e.Reading, e.Token, e.Age.Milliseconds(), e.TimeLeft.Milliseconds(), waitsFor, e.Callers,
 			})
 		}
 		return converted
