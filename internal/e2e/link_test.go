@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -81,6 +82,24 @@ func TestUnprotectedClientAsksAboutEvictionAfterBeingIdle(t *testing.T) {
 		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 		assert.True(e, asked.Load())
 	})
+}
+
+// The holder's connections go silent for good, and it is soon backing off from them.
+func TestHolderThatHasLongMetSilenceStillWarnsOfARestartInTime(t *testing.T) {
+	for silence := 4 * time.Second; silence < 6*time.Second; silence += 500 * time.Millisecond {
+		simulatedWithPast(t, func(e *env, server *memredis.Server) {
+			p := e.warm()
+			lease := e.lock(p)
+			p.net.Stall(redistest.All)
+			time.Sleep(silence)
+			p.net.BlackHole(redistest.All)
+			server.Forget()
+			p.net.Heal()
+
+			err := e.process().guard().WithLock(e.ctx, func(int) error { return nil }, guard.NoWait())
+			assert.True(e, errors.Is(err, guard.ErrUnavailable) || lease.Context().Err() != nil, "after %v: %v", silence, err)
+		})
+	}
 }
 
 // Each dial costs CPU, so a process that is short of it could otherwise never catch up.

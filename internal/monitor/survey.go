@@ -92,9 +92,12 @@ func (l *loop) surveyDue(now time.Time) time.Time {
 	astray := view.Err != nil && !redis.IsAuthError(view.Err) || view.History.Server.Replica && view.History.Server.InCluster != probe.Yes
 	switch {
 	case len(l.underWay) > 0:
-		patience := l.Pool.Pace(now).Patience
+		patience, longest := l.Pool.Pace(now).Patience, timing.SilentRedial
+		if l.Pool.Urgent() { // a holder must meet a restarted server before a new Client stops waiting for signs
+			longest = max(patience, timing.PollEvery)
+		}
 		for range min(l.overdue, 3) {
-			patience = min(3*patience, timing.SilentRedial)
+			patience = min(3*patience, longest)
 		}
 		return l.lastAt.Add(patience)
 	case len(l.waiters) > 0 && view.Err == nil:

@@ -82,7 +82,7 @@ const (
 	IdleAfter = 30 * time.Second
 
 	// Overdue is how long a server may be silent before a new connection is tried beside the old.
-	// Each further one waits three times as long, up to SilentRedial.
+	// Each further one waits three times as long, up to SilentRedial, or up to PollEvery while there are tickets.
 	Overdue      = 200 * time.Millisecond
 	SilentRedial = 2 * time.Second
 
