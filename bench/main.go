@@ -1,12 +1,10 @@
 //go:build linux
 
-// Command bench measures guard beside other Redis locks, on a redis-server that
+// Command bench measures guard beside its nearest peers, on Redis servers that
 // it starts. docs/performance.md explains the rows and has the current figures.
 package main
 
 import (
-	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -18,20 +16,19 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
 
 var (
-	rounds       = flag.Int("rounds", 7, "runs of each library in each row")
-	duration     = flag.Duration("duration", time.Second, "length of one run")
+	rounds       = flag.Int("rounds", 5, "runs of each contender in each row")
+	duration     = flag.Duration("duration", 250*time.Millisecond, "length of one run")
 	rows         = flag.String("rows", "", "run only the rows that match this `regexp`")
-	only         = flag.String("libraries", "", "run only the libraries that match this `regexp`")
-	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock; needs java and mvn")
-	replicas     = flag.Int("replicas", 0, "attach this many replicas to the server")
-	quorum       = flag.Bool("quorum", false, "compare with redsync on three independent servers instead")
+	detail       = flag.Bool("detail", false, "print a line for each contender, with what a call costs")
+	only         = flag.String("contenders", "", "run only the contenders that match this `regexp`; implies -detail")
+	withRedisson = flag.Bool("redisson", false, "add Redisson's RLock to the mutex rows; needs java and mvn; implies -detail")
+	withFloor    = flag.Bool("floor", false, "add bare round trips to the mutex rows; implies -detail")
+	pauses       = flag.Bool("pauses", false, "strike one server of a quorum instead")
 	trips        = flag.Bool("trips", false, "count the round trips of each kind of call instead")
-	cache        = flag.Bool("cache", false, "compare a Flight's KeepLocal hit with rueidis's DoCache instead")
 	scale        = flag.Bool("scale", false, "measure how guard scales instead")
 	sweep        = flag.Bool("sweep", false, "measure instead what clearing dead locks costs a cache; takes minutes")
 	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
@@ -44,47 +41,37 @@ func main() {
 		serveDelayed(settings)
 	}
 	flag.Parse()
+	*detail = *detail || *only != "" || *withRedisson || *withFloor
 
-	s := &session{}
+	s := &session{deployed: map[redistest.Plan][]*redistest.Server{}}
 	defer s.close()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	server := startServers(s, redistest.Plan{Replicas: *replicas})[0]
+	server := s.masters(oneServer)[0]
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
 	switch {
 	case *scale:
 		measureScale(server)
 	case *sweep:
 		measureSweep(s, server)
-	case *cache:
-		compareCaches(server)
 	case *trips:
 		countTrips(s, server)
-	case *quorum:
-		compare(s, startServers(s, redistest.Plan{Quorum: 3}), []library{inGo("guard", guardClient), inGo("redsync", redsyncClient)})
+	case *pauses:
 		measurePauses(s)
 	default:
-		compare(s, []*redistest.Server{server}, peers(s, server))
+		compare(s)
 	}
-}
-
-// startServers returns the masters of a plan, once they are old enough for a Client to believe them at once.
-func startServers(s *session, plan redistest.Plan) []*redistest.Server {
-	d := redistest.Deploy(s, plan)
-	d.AwaitAge(3 * time.Second)
-	for _, master := range d.Masters { // the first Client waits for signs of a restart
-		client := guard.NewClient(master.Admin)
-		check(errors.Join(client.Health(context.Background()), client.Close()))
-	}
-	return d.Masters
 }
 
 func matches(pattern, name string) bool { return must(regexp.MatchString(pattern, name)) }
 
 // session lets the test helpers run in a program.
-type session struct{ cleanups []func() }
+type session struct {
+	cleanups []func()
+	deployed map[redistest.Plan][]*redistest.Server
+}
 
 func (s *session) Helper()                           {}
 func (s *session) Cleanup(f func())                  { s.cleanups = append(s.cleanups, f) }

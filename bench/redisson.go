@@ -65,5 +65,6 @@ func (r *redisson) bench(addrs []string, w workload, warm func()) (result run) {
 	}
 	warm()
 	check(json.Unmarshal([]byte(drive(*duration)), &result))
+	result.took = *duration
 	return result
 }

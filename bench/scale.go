@@ -81,9 +81,9 @@ func (t trial) held() string {
 		leases[i], err = guard.NewMutex(t.client, "held:"+strconv.Itoa(i)).Lock(t.ctx)
 		return err
 	})
-	reads, scripts, cpu := number(t.server, "total_reads_processed"), t.scripts(), cpuTime(t.server)
+	reads, scripts, cpu := number(t.server, "total_reads_processed"), t.scripts(), usageOf(t.server).cpu
 	time.Sleep(95 * time.Second)
-	reads, scripts, cpu = number(t.server, "total_reads_processed")-reads, t.scripts()-scripts, cpuTime(t.server)-cpu
+	reads, scripts, cpu = number(t.server, "total_reads_processed")-reads, t.scripts()-scripts, usageOf(t.server).cpu-cpu
 	bytes, goroutines := (heap()-before)/t.size, runtime.NumGoroutine()
 	t.each(func(i int) error { return leases[i].Unlock() })
 	return fmt.Sprintf("none lost; %d B of heap each; %d goroutines; %.0f renewals per socket read, each %.0f µs of Redis CPU",

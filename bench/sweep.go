@@ -95,7 +95,7 @@ type period struct {
 func useCache(server *redistest.Server, done func(time.Duration) bool) (p period) {
 	ctx, timer := context.Background(), newClock()
 	defer timer.close()
-	began, cpu := time.Now(), cpuTime(server)
+	began, cpu := time.Now(), usageOf(server).cpu
 	for asked := began; ; {
 		key, sent := "cache:"+strconv.Itoa(rand.IntN(cacheKeys)), time.Now()
 		if rand.IntN(10) == 0 {
@@ -107,7 +107,7 @@ func useCache(server *redistest.Server, done func(time.Duration) bool) (p period
 		timer.sleep(time.Second/cacheRate - time.Since(sent)) // a slow reply costs throughput
 		if time.Since(asked) >= time.Second {
 			if asked, p.took = time.Now(), time.Since(began); done(p.took) {
-				p.cpu = cpuTime(server) - cpu
+				p.cpu = usageOf(server).cpu - cpu
 				return p
 			}
 		}

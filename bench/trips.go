@@ -61,3 +61,11 @@ func countTrips(s *session, server *redistest.Server) {
 		fmt.Printf("| %s | %d |\n", c.name, took[len(took)/2].Round(trip)/trip)
 	}
 }
+
+func loadAll(_ context.Context, keys []string) (map[string]int, error) {
+	values := map[string]int{}
+	for _, key := range keys {
+		values[key] = 1
+	}
+	return values, nil
+}

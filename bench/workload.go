@@ -10,51 +10,88 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
+// workload is who calls, and how often.
 type workload struct {
-	name                string
 	clients, goroutines int  // goroutines per client
 	shared              bool // one name for all, or a name each
+	limit               int  // how many may be inside one name at once, if more than one
+	size                int  // of a call: its bytes, or its names
 	hold, pause         time.Duration
-	delayed, timesGaps  bool
+	timesGaps           bool
 }
 
-var workloads = []workload{
-	{name: "solo", clients: 1, goroutines: 1},
-	{name: "solo, 1 ms", clients: 1, goroutines: 1, delayed: true},
-	{name: "few", clients: 1, goroutines: 4},
-	{name: "spread", clients: 1, goroutines: 64},
-	{name: "hot", clients: 8, goroutines: 1, shared: true, hold: time.Millisecond, pause: 4 * time.Millisecond},
-	{name: "hot, 1 ms", clients: 8, goroutines: 1, shared: true, hold: time.Millisecond, pause: 4 * time.Millisecond, delayed: true},
-	{name: "crowd", clients: 4, goroutines: 16, shared: true},
-	{name: "crowd, 1 ms", clients: 4, goroutines: 16, shared: true, delayed: true},
-}
-
-// run is what one library did in one run of a workload.
+// run is what one contender did in one run of a workload.
 type run struct {
-	Holds  []int         // by goroutine
-	P999   time.Duration // of all waits, including those that the end cut short
-	allocs uint64
-	gap    time.Duration // the longest between two entries, if the workload timesGaps
+	Holds []int         // calls, by goroutine
+	P999  time.Duration // of all waits, including those that the end cut short
+	gap   time.Duration // the longest between two entries, if the workload timesGaps
+	cost
 }
 
-// library runs a workload, and calls warm when it starts to count.
-type library struct {
-	name string
-	run  func(addrs []string, w workload, warm func()) run
+// cost is what this process has spent.
+type cost struct {
+	took, cpu time.Duration
+	allocs    uint64
 }
 
-func inGo(name string, connect func([]string, workload) client) library {
-	return library{name, func(addrs []string, w workload, warm func()) run {
+// startMeter returns a function that tells the cost since now.
+func startMeter() func() cost {
+	read := func() (cpu time.Duration, allocs uint64) {
+		var memory runtime.MemStats
+		var used syscall.Rusage
+		runtime.ReadMemStats(&memory)
+		check(syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+		return time.Duration(used.Utime.Nano() + used.Stime.Nano()), memory.Mallocs
+	}
+	runtime.GC()
+	cpuBefore, allocsBefore := read()
+	began := time.Now()
+	return func() cost {
+		cpu, allocs := read()
+		return cost{time.Since(began), cpu - cpuBefore, allocs - allocsBefore}
+	}
+}
+
+// contender runs a workload, and calls warm when it starts to count.
+type contender struct {
+	name     string
+	run      func(addrs []string, w workload, warm func()) run
+	onlooker bool // it is shown, but is no baseline
+}
+
+// client is one process's use of a contender.
+type client struct {
+	do    operation
+	close func()
+}
+
+// operation is one call. It runs inside once it has the lock, or else its result.
+type operation func(ctx context.Context, name string, inside func()) error
+
+// whole is an operation whose caller waits for all of it.
+func whole(call func(ctx context.Context, name string) error) operation {
+	return func(ctx context.Context, name string, inside func()) error {
+		err := call(ctx, name)
+		if err == nil {
+			inside()
+		}
+		return err
+	}
+}
+
+func inGo(name string, connect func([]string, workload) client) contender {
+	return contender{name: name, run: func(addrs []string, w workload, warm func()) run {
 		var clients []client
 		for range w.clients {
 			c := connect(addrs, w)
 			defer c.close()
 			clients = append(clients, c)
 		}
-		drive(clients, w, 100*time.Millisecond) // connects, and loads scripts
+		drive(clients, w, 60*time.Millisecond) // connects, and loads scripts
 		warm()
 		return drive(clients, w, *duration)
 	}}
@@ -66,9 +103,13 @@ func drive(clients []client, w workload, d time.Duration) run {
 	id, workers := runs.Add(1), len(clients)*w.goroutines
 	result, waits := run{Holds: make([]int, workers)}, make([][]time.Duration, workers)
 	inside, lastEntry := make([]atomic.Int32, workers), time.Now()
-	var before, after runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&before)
+	lastReturn := make([]time.Time, workers)
+	clocks := make([]clock, workers)
+	for i := range clocks {
+		clocks[i] = newClock()
+		defer clocks[i].close()
+	}
+	meter := startMeter()
 
 	ctx, cancel := context.WithCancel(context.Background())
 	end := time.Now().Add(d)
@@ -76,16 +117,15 @@ func drive(clients []client, w workload, d time.Duration) run {
 	var running sync.WaitGroup
 	for i := range workers {
 		running.Go(func() {
-			lock, clock := i, newClock()
-			defer clock.close()
+			lock, clock := i, clocks[i]
 			if w.shared {
 				lock = 0
 			}
 			name, began, entered := fmt.Sprint("bench:", id, ":", lock), time.Now(), false
 			section := func() {
 				waits[i], entered = append(waits[i], time.Since(began)), true
-				if inside[lock].Add(1) != 1 && ctx.Err() == nil { // at the end, rueidislock frees what is still held
-					log.Panicf("two holders of %s", name)
+				if inside[lock].Add(1) > int32(max(w.limit, 1)) && ctx.Err() == nil { // at the end, rueidislock frees what is still held
+					log.Panicf("too many holders of %s", name)
 				}
 				if w.timesGaps {
 					result.gap, lastEntry = max(result.gap, time.Since(lastEntry)), time.Now()
@@ -95,9 +135,10 @@ func drive(clients []client, w workload, d time.Duration) run {
 			}
 			for ctx.Err() == nil {
 				began, entered = time.Now(), false
-				if err := clients[i/w.goroutines].withLock(ctx, name, section); ctx.Err() == nil {
+				if err := clients[i/w.goroutines].do(ctx, name, section); ctx.Err() == nil {
 					check(err)
 					result.Holds[i]++
+					lastReturn[i] = time.Now()
 					clock.sleep(w.pause)
 				} else if !entered {
 					waits[i] = append(waits[i], time.Since(began))
@@ -108,9 +149,13 @@ func drive(clients []client, w workload, d time.Duration) run {
 	running.Wait()
 	result.gap = max(result.gap, end.Sub(lastEntry))
 
-	runtime.ReadMemStats(&after)
+	result.cost = meter()
+	result.took = d
+	if workers == 1 && result.Holds[0] > 0 { // a slow call that the end cut short would count as a pause
+		result.took -= end.Sub(lastReturn[0])
+	}
 	all := slices.Concat(waits...)
 	slices.Sort(all)
-	result.P999, result.allocs = all[len(all)*999/1000], after.Mallocs-before.Mallocs
+	result.P999 = all[len(all)*999/1000]
 	return result
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"math"
 	"sync"
@@ -19,12 +20,6 @@ import (
 
 	"github.com/guard/guard"
 )
-
-// client is one process's use of a library.
-type client struct {
-	withLock func(ctx context.Context, name string, fn func()) error
-	close    func()
-}
 
 func closer(rdb *redis.Client) func() { return func() { check(rdb.Close()) } }
 
@@ -57,10 +52,74 @@ func guardClient(addrs []string, _ workload) client {
 	c, closeClient := connectGuard(addrs...)
 	return client{
 		func(ctx context.Context, name string, fn func()) error {
-			return guard.New(c, name, fn).WithLock(ctx, func(fn func()) error { fn(); return nil })
+			return guard.New(c, name, fn).WithLock(ctx, call)
 		},
 		closeClient,
 	}
+}
+
+func call(fn func()) error { fn(); return nil }
+
+func guardLeases(addrs []string, _ workload) client {
+	c, closeClient := connectGuard(addrs...)
+	return client{func(ctx context.Context, name string, fn func()) error {
+		lease, err := guard.NewMutex(c, name).Lock(ctx)
+		if err != nil {
+			return err
+		}
+		fn()
+		return lease.Unlock()
+	}, closeClient}
+}
+
+// guardElection serves one term, and resigns.
+func guardElection(addrs []string, _ workload) client {
+	c, closeClient := connectGuard(addrs...)
+	return client{func(ctx context.Context, name string, fn func()) error {
+		return guard.NewElection[string](c, name).Run(ctx, "candidate", func(context.Context) error { return call(fn) })
+	}, closeClient}
+}
+
+func guardSeveral(addrs []string, w workload) client {
+	c, closeClient := connectGuard(addrs...)
+	return client{func(ctx context.Context, name string, fn func()) error {
+		return c.WithLocks(ctx, numbered(name+":", w.size), func(context.Context) error { return call(fn) })
+	}, closeClient}
+}
+
+func redislockSeveral(addrs []string, w workload) client {
+	rdb := redis.NewClient(&redis.Options{Addr: addrs[0]})
+	locks := redislock.New(rdb)
+	return client{func(ctx context.Context, name string, fn func()) error {
+		lock, err := locks.ObtainMulti(ctx, numbered(name+":", w.size), time.Minute, nil)
+		if err != nil {
+			return err
+		}
+		fn()
+		return lock.Release(ctx)
+	}, closer(rdb)}
+}
+
+const deleteIfOwn = `return redis.call('get', KEYS[1]) == ARGV[1] and redis.call('del', KEYS[1]) or 0`
+
+// setAndWait enters once both replicas have its key. It asks them in the same round trip.
+func setAndWait(addrs []string, _ workload) client {
+	rdb, release := redis.NewClient(&redis.Options{Addr: addrs[0]}), redis.NewScript(deleteIfOwn)
+	return client{func(ctx context.Context, name string, fn func()) error {
+		id := rand.Text()
+		err := poll(ctx, func() (bool, error) {
+			pipe := rdb.Pipeline()
+			set := pipe.SetNX(ctx, name, id, time.Minute)
+			pipe.Do(ctx, "wait", twoReplicas.Replicas, 1000)
+			_, err := pipe.Exec(ctx)
+			return set.Val(), err
+		})
+		if err != nil {
+			return err
+		}
+		fn()
+		return release.Run(ctx, rdb, []string{name}, id).Err()
+	}, closer(rdb)}
 }
 
 func redsyncClient(addrs []string, _ workload) client {
@@ -85,7 +144,7 @@ func redsyncClient(addrs []string, _ workload) client {
 
 func redislockClient(addrs []string, _ workload) client {
 	rdb := redis.NewClient(&redis.Options{Addr: addrs[0]})
-	locks, options := redislock.New(rdb), &redislock.Options{RetryStrategy: redislock.LinearBackoff(10 * time.Millisecond)}
+	locks, options := redislock.New(rdb), &redislock.Options{RetryStrategy: redislock.LinearBackoff(pollEvery)}
 	return client{func(ctx context.Context, name string, fn func()) error {
 		lock, err := locks.Obtain(ctx, name, time.Minute, options)
 		if err != nil {
@@ -99,6 +158,7 @@ func redislockClient(addrs []string, _ workload) client {
 func rueidislockClient(addrs []string, _ workload) client {
 	locks := must(rueidislock.NewLocker(rueidislock.LockerOption{
 		ClientOption: rueidis.ClientOption{InitAddress: addrs}, KeyMajority: 1, NoLoopTracking: true,
+		TryNextAfter: time.Second, // with the default, a caller whose reply takes 20 ms may wait for ever
 	}))
 	return client{func(ctx context.Context, name string, fn func()) error {
 		_, unlock, err := locks.WithContext(ctx, name)
