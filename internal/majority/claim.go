@@ -5,7 +5,8 @@
 // tickets is granted and trusted, each on a run of its own that was old enough
 // when the ticket was opened. Two majorities share a server, which admits only
 // one of them. waiting.go has why claims cannot deadlock, token.go why tokens
-// rise, and survey.go when a ticket that only a minority has is heeded.
+// rise, passing.go how one grant serves several callers, and survey.go when a
+// ticket that only a minority has is heeded.
 package majority
 
 import (
@@ -26,6 +27,7 @@ type Claim struct {
 	votes   []vote // by server
 	status  lease.Status
 	stamp   script.Stamp // what the servers are to record; its Token only rises
+	served  int64        // how many callers the grant has served, while the stamp says Passing
 
 	restamps      bool      // the servers may have a stamp with an earlier token
 	straggleUntil time.Time // for the last grants
@@ -78,7 +80,8 @@ type Output struct {
 
 // New returns a claim that has no ticket yet. request names its owner, and must not change.
 func New(request *script.Request, servers int) *Claim {
-	return &Claim{request: request, votes: make([]vote, servers), status: lease.Status{Pending: true}, stamp: script.Stamp{Weight: request.Weight}}
+	stamp := script.Stamp{Weight: request.Weight, Passing: request.MayPass}
+	return &Claim{request: request, votes: make([]vote, servers), status: lease.Status{Pending: true}, stamp: stamp}
 }
 
 // Status returns the claim's state as of the last Step.
@@ -87,7 +90,7 @@ func (c *Claim) Status() lease.Status { return c.status }
 // Request returns what to open a ticket for.
 func (c *Claim) Request() script.Request {
 	r := *c.request
-	r.Weight = c.stamp.Weight
+	r.Weight, r.MayPass, r.Passing = c.stamp.Weight, false, c.stamp.Passing
 	if c.status.State == lease.Granted {
 		r.Try, r.Beside, r.TopUp = false, "", c.alone()
 	}

@@ -41,6 +41,7 @@ func (s *step) hold() {
 		s.wakeBy(settled) // most holders have left by then
 		return
 	}
+	s.settle()
 	s.nameRuns()
 	for i := range s.votes {
 		s.complete(i)

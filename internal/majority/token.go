@@ -40,7 +40,7 @@ func (s *step) agree(route []int) {
 	mayGoUnstamped := s.request.Candidate == "" && !s.restamps
 	reached := 0
 	for _, i := range route {
-		if v := &s.votes[i]; v.holds() && (v.stamped.Token >= token || mayGoUnstamped && v.ticket.Answer.Token >= token) {
+		if v := &s.votes[i]; v.holds() && (v.stamped.Token >= token || mayGoUnstamped && s.reaches(v, token)) {
 			reached++
 		}
 	}
@@ -79,7 +79,10 @@ func (s *step) stampAll(route []int) {
 }
 
 func (s *step) enter(route []int) {
-	answer := script.Answer{Status: script.Granted, Token: s.stamp.Token, Used: s.votes[route[0]].ticket.Answer.Used}
+	if s.stamp.Passing {
+		s.served = 1
+	}
+	answer := script.Answer{Status: script.Granted, Token: s.Token(), Used: s.votes[route[0]].ticket.Answer.Used}
 	s.since = s.now
 	s.report(lease.Status{State: lease.Granted, Answer: answer})
 	s.wakeBy(s.now.Add(timing.Settle))

@@ -92,8 +92,7 @@ func (c *claim) advance() {
 	}
 
 	for _, i := range out.GiveBack {
-		c.tickets[i].Withdraw(c.statuses[i].Answer.Token)
-		c.tickets[i] = nil
+		c.giveBack(i)
 	}
 	for _, i := range out.Open {
 		c.tickets[i], c.statuses[i] = c.store.servers[i].Open(c.votes.Request(), c.changed), lease.Status{}
@@ -115,6 +114,13 @@ func (c *claim) advance() {
 		s.tell(&out)
 	}
 }
+
+func (c *claim) giveBack(i int) {
+	c.tickets[i].Withdraw(c.lastToken(i))
+	c.tickets[i] = nil
+}
+
+func (c *claim) lastToken(i int) int64 { return c.votes.LastToken(c.statuses[i].Answer.Token) }
 
 func (c *claim) arm(at time.Time) {
 	switch {

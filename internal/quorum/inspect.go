@@ -25,6 +25,11 @@ func (s *Store) Inspect(key string, durable bool, ttl time.Duration, wake chan<-
 // inspection takes a key that is no lock for one server's trouble, while the others could make a majority.
 func (s *Store) inspection(key string, found *surveyed) store.Inspection {
 	lock := store.Inspection{Snapshot: found.Merge().Snapshot}
+	for i, p := range lock.Members {
+		if p.Token != 0 && found.Passing(p.Owner) {
+			lock.Members[i].Token++ // as on one server, it is that of the first whom the grant has served
+		}
+	}
 	strays, unusable := slices.Clone(found.conflicts), 0
 	var foreign time.Duration
 	for i, snapshot := range found.Snapshots {
@@ -60,11 +65,14 @@ func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct
 		var kept time.Duration
 		lock, outcome := found.Merge(), script.Succeeded
 		for _, p := range lock.Members {
+			passing := found.Passing(p.Owner)
+			mayServe := passing && p.Token < target.Token && target.Token <= p.Token+script.PassedOn
 			switch {
 			case p.Token == 0:
-			case target.Only && lock.Guessed[p.Owner]:
+			case target.Only && (lock.Guessed[p.Owner] || mayServe):
 				outcome = script.Refused // its stamp is on its way
-			case p.Token == target.Token || !target.Only && p.Token < target.Token:
+			case target.Only && p.Token == target.Token && !passing,
+				!target.Only && p.Token < target.Token+script.PassedOn: // the grant may have gone on since the caller looked
 				owners, kept = append(owners, p.Owner), max(kept, p.Kept.TimeLeft)
 			}
 		}

@@ -63,8 +63,8 @@ func New(rdbs []redis.UniversalClient, config store.Config, onServer func(addr s
 
 // Open returns a new claim, or for a re-entry another share of its owner's.
 func (s *Store) Open(request script.Request, signal chan<- struct{}) store.Claim {
-	// A token that is passed on would have to be stamped, and a caller has no one reply to wait for.
-	request.MayPass, request.Inline = false, false
+	request.Inline = false // a caller has no one reply to wait for
+	request.MayPass = request.MayPass && request.Owner.Token == 0
 
 	request.Contended = request.Contended || !request.Try && s.lastQueued(request.Key).Load()
 

@@ -18,7 +18,7 @@ func (s *share) Withdraw(int64) {
 	})
 }
 
-// Release has no use for the last token, which a majority has reached already.
+// Release has no use for the last token, since the claim knows it.
 func (s *share) Release(how lease.Release, _ bool) <-chan error {
 	outcome := make(chan error, 1)
 	s.look(func(status lease.Status) {
@@ -57,8 +57,7 @@ func (s *share) leave() (last bool) {
 func (c *claim) withdraw() {
 	for i, ticket := range c.tickets {
 		if ticket != nil {
-			ticket.Withdraw(c.statuses[i].Answer.Token)
-			c.tickets[i] = nil
+			c.giveBack(i)
 		}
 	}
 	c.arm(time.Time{})
@@ -69,7 +68,7 @@ func (c *claim) withdraw() {
 func (c *claim) release(keepUntil time.Time) (waits []func() error) {
 	for i, ticket := range c.tickets {
 		if ticket != nil && c.statuses[i].State == lease.Granted {
-			how := lease.Release{LastToken: c.statuses[i].Answer.Token}
+			how := lease.Release{LastToken: c.lastToken(i)}
 			if !keepUntil.IsZero() {
 				how = c.keeping(keepUntil)
 			}
@@ -100,7 +99,7 @@ func (c *claim) keepStragglers(until time.Time) {
 
 // keeping carries the claim's token, which a ticket that is kept records as its stamp.
 func (c *claim) keeping(until time.Time) lease.Release {
-	return lease.Release{LastToken: c.votes.Stamp().Token, KeepUntil: until}
+	return lease.Release{LastToken: c.votes.Token(), KeepUntil: until}
 }
 
 // keep is the MinHold of a re-entry, which must outlast a crash of the holder

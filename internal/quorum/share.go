@@ -96,7 +96,7 @@ func (s *share) Watch(wake chan<- struct{}) { s.look(func(lease.Status) { s.wake
 
 func (s *share) Hold(holder store.Holder) (held bool) {
 	s.look(func(status lease.Status) {
-		held = status.State == lease.Granted
+		held = status.State == lease.Granted && s.claim.votes.Serve(holder.Token())
 		if held {
 			s.holder, s.wake = holder, nil
 		}

@@ -28,7 +28,12 @@ type Stamp struct {
 	Token  int64
 	Weight int
 	Runs   string // the ShortRunID of each server on which it holds, with a dot between two
+
+	Passing bool // the grant serves the PassedOn tokens that follow, and it is open who will stay
 }
+
+// PassedOn is the most callers that one grant may serve. break.lua has the same number.
+const PassedOn = 128
 
 // Stamp returns the call that records s with a ticket that holds under token. Done reads its reply.
 func (r *Request) Stamp(token int64, s Stamp) Call {
@@ -37,7 +42,10 @@ func (r *Request) Stamp(token int64, s Stamp) Call {
 	}
 	call := r.asHolder(stamp, token)
 	call.Args = append(call.Args, decimal(s.Token), decimal(int64(s.Weight)))
-	if s.Runs != "" {
+	switch {
+	case s.Passing:
+		call.Args = append(call.Args, s.Runs+passingMark, decimal(PassedOn))
+	case s.Runs != "":
 		call.Args = append(call.Args, s.Runs)
 	}
 	return call

@@ -41,7 +41,7 @@ func (c *comparison) stampBoth(t *rapid.T) {
 		r = c.recent(t)
 	}
 	if r.MayPass {
-		t.Skip("a quorum passes no grant on")
+		t.Skip("a quorum's ticket is marked as Passing instead")
 	}
 	s := script.Stamp{
 		Token:  c.server.now.UnixMicro() + rapid.Int64Range(-3000, 3000).Draw(t, "skew"),
@@ -193,5 +193,32 @@ func TestReentryUnderAnyTokenNeedsItsOwnerToHold(t *testing.T) {
 			r.Owner, r.Reenter = owner, script.AnyToken
 			s.acquire(t, r, want)
 		}
+	})
+}
+
+func TestPassingStampReservesTokensUntilALaterOneSettles(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		r, ahead := exclusive(script.Mutex, "a.1"), s.now.Add(time.Hour).UnixMicro()
+		r.Passing = true
+		holder := func() script.Member {
+			lock, err := script.ParseSnapshot(s.run(t, script.Inspect(key, false)))
+			require.NoError(t, err)
+			return lock.Members[0]
+		}
+		token := s.acquire(t, r, script.Granted)
+		require.True(t, holder().Passing)
+
+		passing := r.Stamp(token, script.Stamp{Token: ahead, Weight: 1, Runs: "run", Passing: true})
+		s.run(t, passing)
+		require.True(t, holder().Passing)
+		require.Equal(t, []string{"run"}, holder().Runs)
+
+		s.run(t, r.Stamp(token, script.Stamp{Token: ahead + 3, Weight: 1, Runs: "run"}))
+		s.run(t, passing) // a late copy
+		require.False(t, holder().Passing)
+		require.Equal(t, ahead+3, holder().Stamp)
+
+		s.run(t, r.Release(0, 0))
+		require.Greater(t, s.acquire(t, exclusive(script.Mutex, "b.1"), script.Granted), ahead+script.PassedOn)
 	})
 }

@@ -35,6 +35,7 @@ type Member struct {
 	Token                     int64    // 0 while it waits
 	Stamp                     int64    // its token in a quorum, if that is recorded here
 	Runs                      []string // those of its Stamp
+	Passing                   bool     // its grant in a quorum may have gone on to later tokens
 	Kept                      KeptTicket
 	IsCandidate               bool
 	Candidate                 string // encoded
@@ -121,6 +122,7 @@ func parseLone(fields map[string]string, now time.Time) Snapshot {
 	}
 	p.FirstExpiry = p.TimeLeft
 	p.describe(header[10])
+	p.Passing = isPassing(header[10])
 	for field := range fields {
 		if field != "~" {
 			p.Owner = ownerName(field)
@@ -159,6 +161,7 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 		if about[5] != "" {
 			p.Runs = append(p.Runs, strings.Split(about[5], ".")...)
 		}
+		p.Passing = (p.Count == 1 || p.Passing) && isPassing(t[4]) && t[2] != "kept"
 		if t[2] == "kept" {
 			p.Kept.Count++
 		} else if p.FirstExpiry == 0 || left < p.FirstExpiry {
@@ -190,6 +193,11 @@ func parseFull(fields map[string]string, now time.Time) Snapshot {
 		members = append(members, *p)
 	}
 	return Snapshot{Kind: Kind(header[2]), Members: slices.DeleteFunc(members, func(p Member) bool { return p.Count == 0 })}
+}
+
+func isPassing(about string) bool {
+	parts := strings.Split(about, ",")
+	return len(parts) > 7 && parts[7] == "pass"
 }
 
 // describe is best effort, as it only feeds displays.

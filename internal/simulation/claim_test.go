@@ -118,13 +118,15 @@ func (k *claim) step() {
 }
 
 func (k *claim) giveBack(i int) {
-	k.open[i].step(lease.Release{LastToken: k.statuses[i].Answer.Token})
+	k.open[i].step(lease.Release{LastToken: k.votes.LastToken(k.statuses[i].Answer.Token)})
 	k.open[i] = nil
 }
 
 func (k *claim) sendStamp(i int) {
 	t, stamp := k.open[i], k.votes.Stamp()
-	call := t.request.Stamp(k.statuses[i].Answer.Token, stamp)
+	sent := stamp
+	sent.Passing = stamp.Passing && !k.flaw.reservesNoTokens
+	call := t.request.Stamp(k.statuses[i].Answer.Token, sent)
 	run := t.onKnownRun(func() lease.Reply {
 		done := k.flaw.noStamp || script.Done(t.node.run(call))
 		k.log("%s runs the stamp %v of %s: %v", t.node.name, stamp, t.request.ID, done)

@@ -19,7 +19,7 @@ type quorumCall struct {
 	minHold    time.Duration
 	onReturn   func()
 
-	token    int64 // once it has entered
+	token    int64 // once it has entered; that of the last caller, if its grant is passed on
 	weight   int
 	returned bool
 	followed bool // by an entry that excludes it
@@ -39,6 +39,7 @@ func (m *member) newQuorumCall() {
 	if m.kind == script.Mutex && m.chance(.15) {
 		wish.Candidate = script.Candidate(m.name)
 	}
+	wish.MayPass = m.quorum.mayPass && wish.Candidate == "" && m.chance(.7)
 	k := m.start(wish, m.upTo(pick(m.world, m.latency, m.latency, ttl/4, 3*ttl/2)), func() {})
 	k.downgrades = wish.Weight > 1 && m.chance(.4)
 	if m.quorum.keeps && !k.downgrades && m.chance(.5) {
@@ -98,10 +99,26 @@ func (k *quorumCall) look() {
 func (k *quorumCall) enter(token int64) {
 	k.token = token
 	k.quorum.entered(k)
+	if k.request.MayPass {
+		k.after(k.upTo(min(k.stay, 2*timing.Settle)), k.passOn)
+	}
 	if k.downgrades {
 		k.after(k.upTo(k.stay), k.downgrade)
 	} else {
 		k.after(k.stay, k.leave)
+	}
+}
+
+// passOn stands for a line of callers, of whom the last stays.
+func (k *quorumCall) passOn() {
+	token := k.token + pick[int64](k.world, 1, script.PassedOn-1, script.PassedOn)
+	if !k.returned && k.status().State == lease.Granted && k.votes.Serve(token) {
+		k.log("%s is passed on to %d", k.request.ID, token)
+		k.token = token
+		k.quorum.passes++
+		if k.followed {
+			k.violated("token order", "%s is passed on, though a rival has entered", k.request.ID)
+		}
 	}
 }
 

@@ -18,16 +18,16 @@ func newServers(t *testing.T) (servers []*server) {
 
 func TestQuorumSeeds(t *testing.T) {
 	servers, count := newServers(t), max(*seeds/seedsPerQuorumSeed, min(*seeds, fewSeeds))
-	holds, downgrades, restarts, copies := 0, 0, 0, 0
+	holds, downgrades, restarts, copies, passes := 0, 0, 0, 0, 0
 	for i := range count {
 		q := simulateQuorum(servers, *firstSeed+i, flaw{})
 		requireNoViolation(t, q.world, *firstSeed+i)
-		holds, downgrades, copies = holds+len(q.entries), downgrades+q.downgrades, copies+q.copies
+		holds, downgrades, copies, passes = holds+len(q.entries), downgrades+q.downgrades, copies+q.copies, passes+q.passes
 		for _, n := range q.nodes {
 			restarts += n.restarts
 		}
 	}
-	t.Logf("%d seeds, %d holds, %d downgrades, %d restarts, %d copies of a MinHold", count, holds, downgrades, restarts, copies)
+	t.Logf("%d seeds, %d holds, %d downgrades, %d restarts, %d copies of a MinHold, %d grants passed on", count, holds, downgrades, restarts, copies, passes)
 }
 
 func TestQuorumSeedReplaysExactly(t *testing.T) {
@@ -51,6 +51,7 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 907},
 		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
 		"no stamp":                {flaw{noStamp: true}, "token order", 36},
+		"no token is reserved":    {flaw{reservesNoTokens: true}, "token order", 80},
 		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
 		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 9},
 	} {

@@ -19,14 +19,16 @@ const (
 // quorum is the run of one seed on several servers.
 type quorum struct {
 	*world
-	ttl   time.Duration // of every call, since a restart is sat out for the caller's own
-	keeps bool          // some calls have a MinHold
-	calm  bool          // nothing fails that ever worked
+	ttl     time.Duration // of every call, since a restart is sat out for the caller's own
+	keeps   bool          // some calls have a MinHold
+	mayPass bool          // some grants are passed on
+	calm    bool          // nothing fails that ever worked
 
 	unseen       func() []int // the servers that a new client will never reach
 	restartsLeft int
 	forgot       bool // a server has been restarted for its MinHold
 	copies       int
+	passes       int
 
 	members []*member
 	entries []*quorumCall // in the order of entry
@@ -36,10 +38,14 @@ func simulateQuorum(servers []*server, seed uint64, f flaw) *quorum {
 	size := []int{3, 5, 3, 4, 3, 5, 3}[seed%7]
 	w := newWorld(servers[:size], seed, f)
 	w.kind = pick(w, script.Mutex, script.ReadWrite, script.ReadWrite)
+	mayPass := seed%4 == 0
+	if mayPass {
+		w.kind = script.Mutex
+	}
 	w.limit = limits[w.kind]
 	w.latency = pick(w, 20*time.Microsecond, time.Millisecond, 20*time.Millisecond)
 	w.faultRate = pick(w, 0, 0, .03, .1, .2, .4)
-	q := &quorum{world: w, ttl: pick(w, ttl, ttl, 3*ttl), keeps: w.chance(.4)}
+	q := &quorum{world: w, ttl: pick(w, ttl, ttl, 3*ttl), keeps: w.chance(.4), mayPass: mayPass}
 	w.log("%s on %d servers, TTL %v, latency %v, fault rate %v", w.kind, size, q.ttl, w.latency, w.faultRate)
 
 	q.startServers()

@@ -70,12 +70,13 @@ type flaw struct {
 	writesUntilReply  bool // a downgraded lease reads only once Redis has answered
 
 	// In a quorum.
-	youngCount      bool // a server counts as soon as it has restarted
-	noStamp         bool // a claim is told that its stamp is recorded, and none is sent
-	ownOrder        bool // each client takes the servers in an order of its own
-	heedsNoMinority bool // a claim enters whatever the servers outside its majority have
-	anyClockCounts  bool // a server counts however far off its clock is
-	neverQueues     bool // a waiter only tries, again and again
+	youngCount       bool // a server counts as soon as it has restarted
+	noStamp          bool // a claim is told that its stamp is recorded, and none is sent
+	ownOrder         bool // each client takes the servers in an order of its own
+	heedsNoMinority  bool // a claim enters whatever the servers outside its majority have
+	anyClockCounts   bool // a server counts however far off its clock is
+	reservesNoTokens bool // a stamp does not cover the callers to whom its grant is passed on
+	neverQueues      bool // a waiter only tries, again and again
 }
 
 func rewrite[In lease.Input](change func(lease.Instant, In) lease.Input) flaw {

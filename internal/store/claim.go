@@ -44,6 +44,7 @@ type Claim interface {
 
 // Holder is told what becomes of a granted claim, on a goroutine of its own.
 type Holder interface {
+	Token() int64     // asked by Hold; a grant that is passed on serves several
 	Lost(cause error) // at most once
 	RenewalFailed(cause error)
 	Settle() // its grant may have been passed on, and can go no further

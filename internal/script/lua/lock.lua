@@ -373,8 +373,8 @@ end
 -- and if given the runs of the servers on which it holds.
 local function stamp(t, token, runs)
   local described, candidate, stamped, rest = string.match(t.about, '^([^,]*,[^,]*,[^,]*),?([^,]*),?(%d*)(.*)$')
-  t.about = string.format('%s,%s,%d', described, candidate, math.max(token, tonumber(stamped) or 0))
-    .. (runs and ',' .. runs or rest)
+  if token < (tonumber(stamped) or 0) then return end -- a later stamp has overtaken it
+  t.about = string.format('%s,%s,%d', described, candidate, token) .. (runs and ',' .. runs or rest)
   putTicket(t)
 end
 

@@ -3,7 +3,7 @@
 --
 -- KEYS  the lock
 -- ARGV  ticket id; its token on this server; the quorum's token; the weight;
---       optionally, the runs on which it holds
+--       optionally, the runs on which it holds, and how many further tokens its grant may serve
 -- Reply 1, or 0 if it no longer holds
 
 --include lock.lua
@@ -12,7 +12,7 @@ if not holds(ARGV[1], ARGV[2]) then return 0 end
 local t, token, weight = getTicket(ARGV[1]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local o = getOwner(t.owner)
 stamp(t, token, ARGV[5])
-lock.last = math.max(lock.last, token)
+lock.last = math.max(lock.last, token + (ARGV[6] or 0))
 if weight < o.weight then
   lock.used, o.weight = lock.used - o.weight + weight, weight
   putOwner(o)

@@ -1,0 +1,3 @@
+package engine
+
+func (h *holder) Token() int64 { return (*Hold)(h).Token() }
