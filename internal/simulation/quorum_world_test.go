@@ -46,6 +46,9 @@ func simulateQuorum(servers []*server, seed uint64, f flaw) *quorum {
 	w.latency = pick(w, 20*time.Microsecond, time.Millisecond, 20*time.Millisecond)
 	w.faultRate = pick(w, 0, 0, .03, .1, .2, .4)
 	q := &quorum{world: w, ttl: pick(w, ttl, ttl, 3*ttl), keeps: w.chance(.4), mayPass: mayPass}
+	if f.heedsNoMinority { // it can show in no other world
+		q.keeps, w.faultRate = true, 0
+	}
 	w.log("%s on %d servers, TTL %v, latency %v, fault rate %v", w.kind, size, q.ttl, w.latency, w.faultRate)
 
 	q.startServers()
