@@ -114,7 +114,13 @@ func (v *Value[T]) Load(ctx context.Context) (value T, err error) {
 // goes on after [ErrDenied]. Any other error ends the sequence. All the watchers of a
 // name on one Client share their reads: one a second, and one after each store.
 func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, error] {
-	return watch(ctx, &v.lock, func() engine.Topic { return engine.Topic{Channel: v.channel(), Read: v.reader()} }, v.decode)
+	return watch(ctx, &v.lock, v.topic, v.decode)
+}
+
+func (v *Value[T]) topic() engine.Topic {
+	key := v.key()
+	peek := func(last engine.Sample) script.Call { return script.Peek(key, last.Record) }
+	return engine.Topic{Channel: v.channel(), Read: v.reader(), Peek: peek}
 }
 
 // reader returns the Read of a Topic, which only one goroutine calls.

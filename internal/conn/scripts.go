@@ -82,7 +82,8 @@ type Result struct {
 // request is a call on the wire.
 type request struct {
 	*script.Call
-	index        int // in the Batch, or merged
+	index        int   // in the Batch
+	parts        []int // instead, those of the calls that it stands in for
 	cached       *cached
 	reply, touch *redis.Cmd
 }
@@ -192,8 +193,8 @@ func (s *Scripts) deliver(b *Batch, r *request) {
 	case !r.cached.known.Load():
 		r.cached.known.Store(true)
 	}
-	if r.index == merged {
-		s.split(b, value, err)
+	if r.parts != nil {
+		s.split(b, r.parts, value, err)
 	} else {
 		b.Results[r.index] = Result{value, err}
 	}

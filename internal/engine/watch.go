@@ -22,12 +22,16 @@ type Sample struct {
 type Topic struct {
 	Channel string // names it, and carries hints that it has changed
 	Read    func(ctx context.Context, call *Call, last Sample) (Sample, error)
+
+	// Peek, if not nil, returns a call that costs less than Read, and is Done if that would find nothing new.
+	Peek func(last Sample) script.Call
 }
 
 // feeds holds one feed for each topic that has watchers. Its mutex guards them all.
 type feeds struct {
 	sync.Mutex
 	byChannel map[string]*feed
+	epoch     time.Time // all reread a whole number of intervals after it, and so share a batch
 }
 
 // feed reads a topic for all its watchers on a Client.
@@ -95,7 +99,7 @@ func (c *Call) joinFeed(topic Topic) (f *feed, next uint64) {
 	if f == nil {
 		f = &feed{reread: make(chan struct{}, 1), changed: make(chan struct{})}
 		if all.byChannel == nil {
-			all.byChannel = map[string]*feed{}
+			all.byChannel, all.epoch = map[string]*feed{}, time.Now()
 		}
 		all.byChannel[topic.Channel] = f
 		var ctx context.Context
@@ -124,12 +128,17 @@ func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Requ
 	hints := e.store.Listen(topic.Channel, f.reread)
 	defer hints.Close()
 	closing := e.draining
-	for last := (Sample{}); ; {
+	var last Sample
+	var peekUntil time.Time
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-f.reread:
-		case <-time.After(timing.Reread):
+		case <-time.After(timing.Reread - time.Since(e.feeds.epoch)%timing.Reread):
+			if time.Now().Before(peekUntil) && e.NewCall(request).confirms(ctx, topic.Peek(last)) {
+				continue
+			}
 		case <-closing: // the read will say so
 			closing = nil
 		}
@@ -140,7 +149,10 @@ func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Requ
 		e.feeds.Unlock()
 
 		r.Sample, r.err = topic.Read(ctx, e.NewCall(request), last)
-		last = r.Sample
+		last, peekUntil = r.Sample, time.Time{}
+		if topic.Peek != nil && r.err == nil {
+			peekUntil = time.Now().Add(timing.FullReread)
+		}
 
 		e.feeds.Lock()
 		if f.latest.number < f.awaited || !r.same(&f.latest) {
@@ -149,6 +161,12 @@ func (e *Engine) runFeed(ctx context.Context, f *feed, topic Topic, request Requ
 		}
 		e.feeds.Unlock()
 	}
+}
+
+// confirms reports whether a script's reply is Done. It is never sent inline, which would take it out of its batch.
+func (c *Call) confirms(ctx context.Context, call script.Call) bool {
+	reply, _ := c.ask(ctx, c.starting(call)) // the read that follows a failure meets it too
+	return script.Done(reply)
 }
 
 // Hint tells the watchers of a channel to look again, if Redis can be reached at once.

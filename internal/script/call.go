@@ -10,6 +10,7 @@ import (
 // Script is a Lua program.
 type Script struct {
 	source string
+	oneKey bool // as an Express script, it stands in only for calls of one key
 
 	Token    func(reply any) int64 // if not nil, finds the token in a reply
 	FloorArg int                   // if not 0, the index in Call.Args of what the next token must exceed
@@ -54,9 +55,7 @@ type Call struct {
 	// itself, so that no renewal waits for it, and gets more time.
 	Bytes int
 
-	// Express, if set, is a script that can stand in for many calls of one key
-	// each. It takes their keys and then their arguments, and replies for each
-	// what Script would, or 0 if it did nothing. All calls must name the same one.
+	// Express, if set, is a script that can stand in for many calls that each have one key. See Group.
 	Express *Script
 
 	// Inline says that the sender holds no mutex and has nothing else to do, so

@@ -13,3 +13,10 @@ func FetchOutsidePause(recordKey string, ttl time.Duration) Call {
 	call.Lease = Lease{TTL: ttl, Notice: math.MaxInt64 - 1}
 	return call
 }
+
+var peek = load("peek.lua")
+
+// Peek returns the call that asks whether a record is still the one that was seen. Done reads its reply.
+func Peek(recordKey string, seen Record) Call {
+	return Call{Script: peek, Express: peek, Keys: 1, Args: []string{recordKey, seen.Writer}}
+}

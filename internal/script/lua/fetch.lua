@@ -11,7 +11,8 @@ local reply, state = readRecord(record, time, ARGV[1], ARGV[2])
 if state == 'conflict' then return reply end
 -- Changes nothing, but a demoted master refuses it, and the client then reconnects.
 redis.call('hdel', record, '~none')
-if ARGV[2] and redis.call('exists', record) == 1 and tonumber(redis.call('hget', record, 'watched') or 0) < time[1] + 5 then
-  redis.call('hset', record, 'watched', time[1] + 10) -- until then, a store tells the watchers
+-- Until the time in 'watched', a store tells the watchers. They fetch at least once a minute.
+if ARGV[2] and redis.call('exists', record) == 1 and tonumber(redis.call('hget', record, 'watched') or 0) < time[1] + 70 then
+  redis.call('hset', record, 'watched', time[1] + 140)
 end
 return reply
