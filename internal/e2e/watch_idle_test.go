@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,7 +13,7 @@ import (
 	"github.com/guard/guard"
 )
 
-func TestIdleWatchersOfManyValuesCostOneCommandASecondEach(t *testing.T) {
+func TestIdleWatchersOfManyValuesShareTheirPeeks(t *testing.T) {
 	simulated(t, func(e *env) {
 		const watchers, seconds = 100, 10
 		p := e.warm()
@@ -24,14 +26,21 @@ func TestIdleWatchersOfManyValuesCostOneCommandASecondEach(t *testing.T) {
 			time.Sleep(7 * time.Millisecond) // each would have a beat of its own
 		}
 		time.Sleep(2 * time.Second)
+		var requests atomic.Int32
+		p.net.Watch(func(request []byte) {
+			if bytes.Contains(request, []byte(":value")) {
+				requests.Add(1)
+			}
+		})
 		before := e.mini.CommandCount()
 		time.Sleep(seconds * time.Second)
-		assert.Less(e, e.mini.CommandCount()-before, 2*watchers*seconds)
+		assert.Less(e, e.mini.CommandCount()-before, 4*watchers*seconds, "scripts are not merged here, so a peek takes three")
+		assert.Less(e, int(requests.Load()), watchers*seconds/2)
 	})
 }
 
 func TestIdleWatcherSeesEveryKindOfChangeThatHasNoHint(t *testing.T) {
-	simulated(t, func(e *env) {
+	eachLong(t, func(e *env) {
 		p := e.warm()
 		for i := range 8 { // whose peeks share a script with this one's
 			next(e, follow(e, guard.NewValue[int](p.Client, fmt.Sprint("other", i)).Watch))
@@ -39,7 +48,7 @@ func TestIdleWatcherSeesEveryKindOfChangeThatHasNoHint(t *testing.T) {
 		values := follow(e, p.counter().Watch)
 		assert.Zero(e, next(e, values))
 		sees := func(want int, command ...any) {
-			time.Sleep(3 * time.Second)
+			time.Sleep(1500 * time.Millisecond)
 			require.NoError(e, e.admin.Do(e.ctx, command...).Err())
 			changed := time.Now()
 			assert.Equal(e, want, next(e, values))

@@ -14,8 +14,15 @@ var files embed.FS
 // Short paths come before lock.lua, since even defining its functions takes time.
 func load(name string) *Script {
 	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"),
-		"--include record.lua", read("record.lua"), "--include readers.lua", read("readers.lua"))
+		"--include record.lua", read("record.lua"), "--include readers.lua", read("readers.lua"),
+		"--include requests.lua", read("requests.lua"))
 	return &Script{source: includes.Replace(read(name))}
+}
+
+// forOneKey marks an Express script that stands in only for calls of one key.
+func forOneKey(s *Script) *Script {
+	s.oneKey = true
+	return s
 }
 
 // reportingTokens marks a script whose reply is an Answer, and which of its

@@ -48,7 +48,7 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		from   uint64
 	}{
 		"young servers count":     {flaw{youngCount: true}, "exclusion", 454},
-		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 907},
+		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 928},
 		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
 		"no stamp":                {flaw{noStamp: true}, "token order", 36},
 		"no token is reserved":    {flaw{reservesNoTokens: true}, "token order", 80},

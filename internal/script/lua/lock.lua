@@ -337,15 +337,21 @@ local function answer(status, token, heard)
   return {status, token, untilDue(), lock.used, (flagged and 1 or 0) + (heard and 2 or 0)}
 end
 
--- report saves the lock and replies with the state of the caller's ticket.
-local function report(t, overMaxmemory)
+-- standing returns the answer for the caller's ticket, and notes whether a waiter is listening.
+local function standing(t)
   local token = getOwner(t.owner).token
   if token == 0 then
     t.state = (listeners(t.channel) or 0) > 0 and HEARD or 'plain'
     putTicket(t)
   end
-  save(overMaxmemory)
   return answer(token > 0 and 'granted' or 'queued', token, token == 0 and t.state == HEARD)
+end
+
+-- report saves the lock and replies with the state of the caller's ticket.
+local function report(t, overMaxmemory)
+  local reply = standing(t)
+  save(overMaxmemory)
+  return reply
 end
 
 local function refuse(status, overMaxmemory)

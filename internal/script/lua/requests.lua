@@ -1,0 +1,74 @@
+-- What an acquire and a release do to an open lock. Neither saves it.
+
+local asked -- the channel of a holder that is to be told that somebody waits
+
+-- ask returns the request's ticket, and 'renewed' if that was there already. Or else it
+-- returns nil and the refusal. Its arguments are those of acquire.lua.
+local function ask(field, request, floor, mode, other)
+  if floor >= micros then lock.last = math.max(lock.last, floor) end
+  local t = liveTicket(request.id)
+  sweep()
+  admit()
+
+  if t and t.state == 'kept' then return nil, 'gone' end
+  if t then
+    t.deadline = math.max(t.deadline, now + request.ttl)
+    putTicket(t)
+    return t, 'renewed'
+  end
+
+  local o = getOwner(request.owner)
+  if mode == 'reenter' then
+    local holding = o and o.token > 0 and (other == '-1' or o.token == tonumber(other))
+    if not holding then return nil, 'gone' end
+  end
+  if lock.tickets > 0 and lock.kind ~= request.kind then return nil, 'conflict' end
+  lock.kind = request.kind
+
+  if not o then
+    -- An owner that holds has had its turn at the head, so its place is the head.
+    local peer = other and getOwner(other)
+    local before = peer and peer.token == 0 and peer or not peer and mode ~= 'topup' and getOwner(lock.tail)
+    if mode == 'try' and (before or lock.used + request.weight > request.limit) then return nil, 'busy' end
+    o = newOwner(request, field)
+    enqueue(o, before)
+  elseif o.token > 0 then
+    if request.weight > o.weight then return nil, 'deadlock' end
+  elseif mode == 'try' then
+    return nil, 'busy'
+  elseif request.weight >= o.weight then
+    o.weight, o.limit = request.weight, request.limit
+  end
+
+  t = addTicket(request, o, now)
+  admit()
+  if o.token == 0 and lock.contended then asked, lock.contended, pending[CONTENDED] = lock.contended, false, false end
+  if mode == 'topup' and o.token == 0 then pending[TOPUP] = o.id end
+  return t
+end
+
+-- tellContended follows save.
+local function tellContended()
+  if asked then redis.pcall('publish', asked, '0') end
+end
+
+-- giveBack returns 1 if the ticket was there, and 0 if not. Its arguments are those of release.lua.
+local function giveBack(id, lastToken, keep)
+  lock.last = math.max(lock.last, tonumber(lastToken))
+  local t, o = liveTicket(id)
+  if t then
+    if keep == 0 or o.token == 0 then
+      dropDeadline(t)
+      removeTicket(t)
+    elseif t.state ~= 'kept' then
+      t.state, t.deadline = 'kept', now + keep + 1 -- now is rounded down
+      putTicket(t)
+      if mayPass(t) then settle(t, lastToken) else stamp(t, tonumber(lastToken)) end
+      lock.due = 0 -- so that a sweep brings the key's expiry forward
+      wake(MAX_GRANTS) -- to learn the new deadline; not only the head, which may leave
+    end
+  end
+  sweep()
+  admit()
+  return t and 1 or 0
+end

@@ -1,0 +1,115 @@
+package script_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/guard/guard/internal/script"
+)
+
+// Two servers get the same calls, one of them merged.
+func TestMergedCallsOfOneLockDoWhatTheyWouldInTurn(t *testing.T) {
+	inTurn, merged := newServer(realRedis(t)), newServer(realRedis(t))
+	rapid.Check(t, func(t *rapid.T) {
+		c := &comparison{kinds: rapid.SampledFrom([][]script.Kind{
+			{script.Mutex}, {script.Semaphore}, {script.ReadWrite}, {script.Mutex, script.Semaphore},
+		}).Draw(t, "kinds")}
+		advance := func(d time.Duration) {
+			inTurn.advance(d)
+			merged.advance(d)
+		}
+		advance(100 * time.Hour)
+		for range rapid.IntRange(1, 8).Draw(t, "batches") {
+			// This keeps the lock in the full form, whose replies say more than those of the lone one.
+			floor := inTurn.now.UnixMicro()
+			var calls []*script.Call
+			for i := range rapid.IntRange(2, 8).Draw(t, "calls") {
+				// Where there is no key, only a merged release records its last token.
+				mayRelease := i > 0 || inTurn.Exists(t.Context(), key).Val() == 1
+				calls = append(calls, c.mergeableCall(t, floor, mayRelease))
+			}
+			group, _ := calls[0].Group()
+			replies := merged.run(t, *group.Merge(calls)).([]any)
+			for i, call := range calls {
+				own, merges := call.Group()
+				require.True(t, merges && own == group)
+				require.Equal(t, withoutDue(inTurn.run(t, *call)), withoutDue(replies[i]), "call %d: %v", i, call.Args)
+			}
+			require.Equal(t, inTurn.fieldsWithoutDue(t), merged.fieldsWithoutDue(t))
+			advance(hours(t, 0, 2) + time.Second)
+		}
+	})
+}
+
+// The bounds on when tickets expire start afresh only if a lock is saved while it is empty.
+
+func withoutDue(reply any) any {
+	if parts, ok := reply.([]any); ok {
+		return slices.Delete(parts, 2, 3)
+	}
+	return reply
+}
+
+func (s *server) fieldsWithoutDue(t *rapid.T) map[string]string {
+	fields := s.HGetAll(t.Context(), key).Val()
+	if header := strings.Split(fields["~"], " "); len(header) > 1 {
+		fields["~"] = strings.Join(slices.Delete(header, 6, 9), " ")
+	}
+	return fields
+}
+
+func (c *comparison) mergeableCall(t *rapid.T, floor int64, mayRelease bool) *script.Call {
+	r := c.newRequest(t)
+	r.Contended = true
+	if mayRelease {
+		switch rapid.IntRange(0, 5).Draw(t, "what") {
+		case 0, 1:
+			call := c.recent(t).Release(floor, 0)
+			return &call
+		case 2:
+			r = c.recent(t)
+		case 3:
+			r.Beside = c.recent(t).Owner.ID
+		}
+	}
+	c.requests = append(c.requests, r)
+	call := r.Acquire(process)
+	call.Args[call.Script.FloorArg] = fmt.Sprint(floor)
+	return &call
+}
+
+func TestMergedCallsLeaveAnotherKindOfKeyToTheirOwnScripts(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		require.NoError(t, s.Set(t.Context(), key, "other", 0).Err())
+		call := exclusive(script.Mutex, "a.1").Release(1, 0)
+		group, _ := call.Group()
+		require.Empty(t, s.run(t, *group.Merge([]*script.Call{&call, &call})))
+		require.Equal(t, "other", s.Get(t.Context(), key).Val())
+	})
+}
+
+func TestMergedPeeksAnswerForEachRecord(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		s.HSet(t.Context(), "stored", "writer", "a")
+		s.Set(t.Context(), "text", "", 0)
+		var calls []*script.Call
+		var want []any
+		for _, c := range []struct {
+			key, seen string
+			unchanged bool
+		}{{"stored", "a", true}, {"stored", "b", false}, {"stored", "", false}, {"absent", "", true}, {"absent", "a", false}, {"text", "a", false}, {"text", "", false}} {
+			call := script.Peek(c.key, script.Record{Writer: c.seen})
+			calls, want = append(calls, &call), append(want, s.run(t, call))
+			require.Equal(t, c.unchanged, script.Done(want[len(want)-1]), c)
+		}
+		group, _ := calls[0].Group()
+		require.Equal(t, want, s.run(t, *group.Merge(calls)))
+		require.NotContains(t, want, int64(0), "that would have it sent again")
+	})
+}
