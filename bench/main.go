@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"regexp"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"time"
@@ -32,6 +33,7 @@ var (
 	scale        = flag.Bool("scale", false, "measure how guard scales instead")
 	sweep        = flag.Bool("sweep", false, "measure instead what clearing dead locks costs a cache; takes minutes")
 	profile      = flag.String("cpuprofile", "", "write a CPU profile to `file`")
+	allocations  = flag.String("memprofile", "", "write a profile of every allocation to `file`, which slows all down")
 )
 
 func main() {
@@ -48,6 +50,13 @@ func main() {
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
+	}
+	if *allocations != "" {
+		runtime.MemProfileRate = 1
+		defer func() {
+			runtime.GC() // the profile is as of the last one
+			check(pprof.Lookup("allocs").WriteTo(must(os.Create(*allocations)), 0))
+		}()
 	}
 	server := s.masters(oneServer)[0]
 	fmt.Printf("Redis %s\n\n", info(server, "redis_version"))
