@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -47,6 +48,35 @@ func (e *env) failOverMidMigration(cluster *redistest.Cluster, failOver func(mas
 		e.untilAllName(cluster, replica)
 		midway()
 	})
+}
+
+// The rival may keep no note on a server, so it must carry what it knows to the successor itself.
+func TestRestartIsRememberedThroughAFailoverThatFollowsIt(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.StartCluster(e, true)
+	master := cluster.MasterOf(key)
+	replica := cluster.ReplicaOf(master)
+	noNotes := []any{"acl", "setuser", "default", "resetkeys", "~guard:{*", "~guard:health*", "~guard:replicas*"}
+	for _, node := range cluster.Nodes {
+		node.Do(noNotes...)
+	}
+	rival := e.inCluster(cluster, nil, guard.TTL(time.Hour))
+	require.NoError(e, rival.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+	enter := func() error { return rival.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()) }
+
+	replica.Do("config", "set", "cluster-replica-no-failover", "yes")
+	master.Restart()
+	master.Do(noNotes...)
+	e.until("the rival pauses", func() bool { return strings.Contains(fmt.Sprint(enter()), "restarted") })
+	e.until("the replica has copied the empty master", func() bool {
+		return strings.Contains(master.Admin.Info(e.ctx).Val(), "state=online")
+	})
+	e.untilFollows(replica, master)
+	replica.Do("cluster", "failover", "takeover")
+	e.untilAllName(cluster, replica)
+	e.until("the rival has seen it become a replica", func() bool { return rival.log.count("locks have resumed\" reason=restart") > 0 })
+
+	e.until("the rival pauses at the successor", func() bool { return strings.Contains(fmt.Sprint(enter()), "restarted") || e.Failed() })
 }
 
 func TestLockSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {

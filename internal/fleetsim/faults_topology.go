@@ -121,6 +121,9 @@ func (s *sim) slowReplica(sh *simredis.Shard) {
 // addReplica may do so under a load of writes, which the replica takes a while to catch up with.
 func (s *sim) addReplica(sh *simredis.Shard) {
 	end, replica := s.Now()+s.lasting(6*time.Second, 12*time.Second), sh.AddReplica()
+	if s.kind == hosted { // where offsets are hidden, nothing shows that it is still loading its copy
+		s.mayPause(nil, 2*otherReplica)
+	}
 	if chance(s.Rand, 70) {
 		return
 	}

@@ -15,8 +15,9 @@ import (
 type View struct {
 	Term    int // a reply that arrives in a later term than its request left in counts for nothing
 	History History
-	Met     bool  // the server has described itself since it was last idle
-	Err     error // why the latest survey failed
+	Former  []History // the masters that were at its address before
+	Met     bool      // the server has described itself since it was last idle
+	Err     error     // why the latest survey failed
 
 	Memory   probe.Memory
 	MayEvict bool // so keys must have no TTL
@@ -48,7 +49,7 @@ type View struct {
 
 func (m *Master) makeView() View {
 	v := View{
-		Term: m.term, History: m.history, Err: m.failure, Slots: m.slots, Notices: m.notices(),
+		Term: m.term, History: m.history, Former: slices.Clone(m.former), Err: m.failure, Slots: m.slots, Notices: m.notices(),
 		policy: &m.policy, lasts: timing.StaleAfter, onlyReplicas: m.onlyReplicas,
 	}
 	if m.latest == nil {

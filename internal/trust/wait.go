@@ -60,6 +60,8 @@ func (r *Replicas) Judge(now time.Time, wait Wait) error {
 		switch has := wait.has(m.Addr); {
 		case m.Standing == probe.Exempt:
 			m.quick = has
+		case has && m.Standing == probe.Seen && wait.Acked > wait.Asked && replica.Offset < wait.Offset:
+			// After a script that wrote nothing, WAIT may count even a replica that is far behind.
 		case has:
 			r.admit(m, now)
 		case m.counts() && timedOut && replica.Online:

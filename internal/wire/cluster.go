@@ -157,11 +157,12 @@ func (c *cluster) histories(except *master) (all []trust.History) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, addr := range slices.Sorted(maps.Keys(c.nodes)) {
-		if n := c.nodes[addr]; n.master != except && !n.monitor.History().Heard.IsZero() {
-			all = append(all, n.monitor.History())
+		if n := c.nodes[addr]; n.master != except {
+			// A former master, which may be a replica by now, was perhaps the last to know of a loss.
+			all = append(append(all, n.monitor.View().Former...), n.monitor.History())
 		}
 	}
-	return all
+	return slices.DeleteFunc(all, func(h trust.History) bool { return h.Heard.IsZero() })
 }
 
 // redirect follows a MOVED or ASK, and reports whether it did.
