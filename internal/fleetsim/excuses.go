@@ -30,7 +30,8 @@ func (s *sim) excuse(check Check, l *lock, earlier, later call) Excuse {
 	switch {
 	case check != LostStore && s.wasBroken(l, earlier):
 		return Broken
-	case check != LostStore && s.clocksToBlame(check, facts, later):
+	case check != LostStore && s.clocksToBlame(check, facts, later),
+		check != LostStore && l.migrated && s.clocksApart: // its deadlines and tokens have gone to another clock
 		return FarClocks
 	case slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return !f.Counted }):
 		return Uncounted

@@ -170,6 +170,7 @@ func (s *sim) migrate(*simredis.Shard) {
 	if migration == nil {
 		return
 	}
+	s.locks[0].migrated = true
 	keys, rest := pick(s.Rand, 0, 1, 10, 10), pick(s.Rand, 10*time.Millisecond, s.Between(0, 12*time.Second))
 	s.repair(0, func() bool {
 		moved := migration.MoveKeys(keys)

@@ -18,6 +18,8 @@ type lock struct {
 	holds  []*hold
 	stores []*store
 	breaks []*span
+
+	migrated bool // its slot has begun to move
 }
 
 func newLock(name string) *lock { return &lock{name: name, key: "guard:{" + name + "}"} }
