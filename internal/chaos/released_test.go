@@ -5,12 +5,16 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -160,4 +164,46 @@ func (f *fleet) awaitEntry(p *process, l lock) (at time.Duration) {
 		return at > 0
 	})
 	return at
+}
+
+// Today's library runs in the test's own process, since the worker does not nest.
+func TestNoteAndCountOfCallersSurviveTheScriptsOfEachRelease(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release string) {
+		server, ctx, outer := redistest.Start(t), t.Context(), lock{"mutex", "outer"}
+		f := newFleet(t, config{Addrs: []string{server.Addr}, TTL: defaultTTL}, []role{{Release: release}})
+		client := guard.NewClient(server.Admin)
+		defer client.Close()
+		inner, err := guard.NewMutex(client, "inner").Lock(ctx)
+		require.NoError(t, err)
+
+		var callers errgroup.Group
+		for range 4 { // one holds and waits for the inner lock, and three wait in line
+			callers.Go(func() error {
+				return guard.New(client, outer.name(), 0).WithLock(ctx, func(int) error {
+					return guard.New(client, "inner", 0).WithLock(ctx, func(int) error { return nil })
+				})
+			})
+		}
+		var state guard.State
+		shown := func() bool {
+			return len(state.Waiters) > 0 && state.Waiters[0].Callers == 3 && slices.Equal(state.Holders[0].WaitsFor, []string{"inner"})
+		}
+		inspectUntil := func(what string, done func() bool) {
+			redistest.Eventually(t, what, func() bool {
+				state, err = client.Inspect(ctx, outer.name())
+				return err == nil && done()
+			})
+		}
+		inspectUntil("the note and the count are there", shown)
+
+		f.workers[0].tell("visit " + outer.Pace)
+		inspectUntil("the release has queued", func() bool { return len(state.Waiters) == 2 })
+		assert.True(t, shown(), "%+v", state)
+
+		unlocked := now()
+		require.NoError(t, inner.Unlock())
+		assert.Greater(t, f.awaitEntry(f.workers[0], outer), unlocked)
+		require.NoError(t, callers.Wait())
+		assert.Empty(t, f.violations())
+	})
 }

@@ -157,3 +157,10 @@ func TestCycleNamesItsLocksAsText(t *testing.T) {
 		`the caller holds "c" and waits for "a\n", whose holder waits for "b", whose holder waits for "c"`)
 	assert.ErrorContains(t, make(deadlock.Cycle, 20), "and so on through 3 more")
 }
+
+// The members of a large knot may all be on one Client, which must step them before their notes expire.
+func TestWaitsThatAreAlikeShareTheWorkOfFindingTheirKnot(t *testing.T) {
+	graph := graphOf([]*caller{nested("x", "m", "s").asks(1, 2), nested("y", "s", "m"), nested("z", "s", "m")})
+	require.NotNil(t, graph.Knot("y"))
+	assert.Same(t, graph.Knot("y"), graph.Knot("z"))
+}

@@ -8,6 +8,7 @@ package deadlock
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,6 +20,13 @@ import (
 type Graph struct {
 	locks map[string]script.Snapshot // by key
 	waits map[string]*wait           // those that may be stuck, by id
+	knots map[position]*Knot         // those that have been looked for
+}
+
+// position is all that decides which knot a wait is part of.
+type position struct {
+	awaited, held string
+	room          int
 }
 
 // wait is one blocked call.
@@ -36,7 +44,7 @@ type waits = map[string]*wait
 
 // NewGraph takes locks by key. A lock that is missing blocks nobody.
 func NewGraph(locks map[string]script.Snapshot) *Graph {
-	g := &Graph{locks: locks, waits: waits{}}
+	g := &Graph{locks: locks, waits: waits{}, knots: map[position]*Knot{}}
 	for key, lock := range locks {
 		for _, holder := range lock.Members {
 			for _, note := range holder.Notes {
@@ -106,14 +114,23 @@ func (g *Graph) Knot(waitID string) *Knot {
 	if self == nil {
 		return nil
 	}
+	// A search for each of a crowd would take so long that their notes expired.
+	at := position{self.Key, fmt.Sprintf("%q", self.held()), self.room}
+	if _, known := g.knots[at]; !known {
+		g.knots[at] = g.findKnot(self)
+	}
+	return g.knots[at]
+}
+
+func (g *Graph) findKnot(self *wait) *Knot {
 	set := maps.Clone(g.waits)
-	for before := 0; len(set) != before && set[waitID] != nil; {
+	for before := 0; len(set) != before && set[self.ID] != nil; {
 		before = len(set)
 		blockers, blocked := reach(self, set, (*wait).awaited, (*wait).held), reach(self, set, (*wait).held, (*wait).awaited)
 		maps.DeleteFunc(set, func(_ string, w *wait) bool { return blockers[w] == nil || blocked[w] == nil })
 		g.keepBlocked(set)
 	}
-	if set[waitID] == nil {
+	if set[self.ID] == nil {
 		return nil
 	}
 	return newKnot(set)

@@ -194,3 +194,80 @@ func TestEveryWaiterLearnsWhenAMinHoldEnds(t *testing.T) {
 		e.tookAtMost(2*time.Second, began)
 	})
 }
+
+func TestCallerWhoComesTooHeavyForTheLimitHoldsUpNobody(t *testing.T) {
+	each(t, func(e *env) {
+		sem := e.process().semaphore(2)
+		sem.SetLimit(2)
+		heavy := e.start(sem.WithLockContext, guard.Permits(3)).outside()
+		require.NoError(e, e.start(sem.WithLockContext).inside().finish())
+		sem.SetLimit(3)
+		heavy.inside()
+	})
+}
+
+// Callers who enter in a burst have tickets before their turn. One who has to queue must not wait for those.
+func TestLimitThatChangesDuringABurstLeavesNobodyStuck(t *testing.T) {
+	for how, limit := range map[string]int{"it falls": 1, "it rises and lets a heavy caller back in line": 4} {
+		t.Run(how, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p := e.warm()
+				sem, holder := p.semaphore(3), e.start(e.process().semaphore(3, guard.Permits(3)).WithLockContext).inside()
+				sem.SetLimit(3)
+				var callers []*call
+				if limit > 3 {
+					callers = append(callers, e.start(sem.WithLockContext, guard.Permits(limit)).outside())
+				}
+				first := e.start(sem.WithLockContext).outside()
+				callers = append(callers, first, e.start(sem.WithLockContext).outside(), e.start(sem.WithLockContext).outside())
+
+				p.net.Delay(20 * time.Millisecond)
+				require.NoError(e, holder.finish())
+				first.inside()
+				sem.SetLimit(limit)
+				for _, c := range callers {
+					c.leave()
+				}
+				for _, c := range callers {
+					require.NoError(e, c.finish())
+				}
+			})
+		})
+	}
+}
+
+func TestErrBusyNamesNoHolderWhoLeftLongBeforeTheCall(t *testing.T) {
+	simulated(t, func(e *env) {
+		first, p := e.lock(e.process(), guard.Label("first")), e.warm()
+		second := e.start(e.process().guard().WithLockContext).outside()
+		e.start(p.guard().WithLockContext).outside() // so that the line lasts, and its reading with it
+		assert.Equal(e, "first", e.holderIn(p.guard().WithLock(e.ctx, nothing, guard.MaxWait(time.Second))).Label)
+		require.NoError(e, first.Unlock())
+		second.inside()
+		time.Sleep(300 * time.Millisecond)
+
+		cancelled := e.start(p.guard().WithLockContext).outside()
+		cancelled.cancel()
+		var busy *guard.Error
+		require.ErrorAs(e, cancelled.finish(), &busy)
+		assert.Nil(e, busy.Holder)
+	})
+}
+
+// This one is for the race detector.
+func TestErrBusyMayNameAHolderWhoIsJustEntering(t *testing.T) {
+	simulated(t, func(e *env) {
+		g := e.warm().guard()
+		var callers sync.WaitGroup
+		for range 8 {
+			callers.Go(func() {
+				for range 50 {
+					if err := g.WithLock(e.ctx, nothing, guard.NoWait()); err != nil {
+						assert.ErrorIs(e, err, guard.ErrBusy)
+					}
+				}
+			})
+		}
+		callers.Wait()
+	})
+}

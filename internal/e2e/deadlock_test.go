@@ -267,3 +267,98 @@ func TestOnlyLongNestedWaitsLeaveNotes(t *testing.T) {
 		assert.Empty(e, e.holdersOf(other, "a")[0].WaitsFor)
 	})
 }
+
+func TestLostCallbackDoesNotSpeakForItsOwnersNextHold(t *testing.T) {
+	simulated(t, func(e *env) {
+		asOwner := func(p *process) lockFunc {
+			return func(ctx context.Context, fn func(context.Context, int) error, _ ...guard.Option) error {
+				return p.named("a")(guard.WithOwner(ctx, "owner"), fn)
+			}
+		}
+		p, q := e.process(), e.process()
+		lost, y := e.nest(asOwner(p), p.named("b")), e.nest(q.named("b"), q.named("a"))
+		lost.proceed()
+		time.Sleep(2 * time.Second)
+		require.NoError(e, q.Break(e.ctx, "a"))
+		working := e.start(asOwner(e.process())).inside()
+		y.proceed()
+		time.Sleep(10 * time.Second)
+		assert.Empty(e, e.holdersOf(q, "a")[0].WaitsFor)
+
+		require.NoError(e, working.finish())
+		assert.Empty(e, e.resolve(y))
+	})
+}
+
+func TestLockCountsAsHeldWhileAnyOfTheCallersEntriesStands(t *testing.T) {
+	brief := []guard.Option{guard.MaxHold(time.Millisecond)}
+	for which, opts := range map[string][2][]guard.Option{"the outer": {nil, brief}, "the inner": {brief, nil}} {
+		t.Run(which, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p := e.process()
+				twice := func(ctx context.Context, fn func(context.Context, int) error, _ ...guard.Option) error {
+					err := p.guard().WithLock(ctx, func(int) error { return p.named(name)(ctx, fn, opts[1]...) }, opts[0]...)
+					assert.ErrorIs(e, err, guard.ErrLost)
+					return nil
+				}
+				e.requireOneVictim([]string{name, "b"}, e.nest(twice, p.named("b")), e.nest(p.named("b"), p.named(name)))
+			})
+		})
+	}
+}
+
+func TestReadersOnAQuorumDeadlockBehindWriters(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		rw := func(p *process, name string) *guard.RWGuard[int] { return guard.NewRWGuard(p.Client, name, 0) }
+		a, b, writers := q.warmPeer().process, q.warmPeer().process, q.warmPeer().process
+		x, y := q.nest(rw(a, "a").WithRLockContext, rw(a, "b").WithRLockContext), q.nest(rw(b, "b").WithRLockContext, rw(b, "a").WithRLockContext)
+		q.start(rw(writers, "a").WithLockContext).outside().leave()
+		q.start(rw(writers, "b").WithLockContext).outside().leave()
+		q.requireOneVictim([]string{"a", "b"}, x, y)
+	})
+}
+
+func TestReadersDeadlockBehindWritersInTheirOwnClientsLine(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		a, b := guard.NewRWGuard(p.Client, "a", 0), guard.NewRWGuard(p.Client, "b", 0)
+		x, y := e.nest(a.WithRLockContext, b.WithRLockContext), e.nest(b.WithRLockContext, a.WithRLockContext)
+		e.start(a.WithLockContext).outside().leave()
+		e.start(b.WithLockContext).outside().leave()
+		e.requireOneVictim([]string{"a", "b"}, x, y)
+	})
+}
+
+func TestDeadlockUnderInterop(t *testing.T) {
+	simulated(t, func(e *env) {
+		names, calls := e.ring(e.process(guard.Interop()), e.process(guard.Interop()))
+		e.requireOneVictim(names, calls...)
+	})
+}
+
+func TestDeadlockThroughAGrantThatWasPassedOn(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, q := e.warm(), e.warm()
+		lease := e.lock(q)
+		e.start(p.guard().WithLockContext).outside().leave()
+		time.AfterFunc(time.Second, func() { _ = lease.Unlock() })
+		e.requireOneVictim([]string{name, "b"}, e.nest(p.named(name), p.named("b")), e.nest(q.named("b"), q.named(name)))
+	})
+}
+
+func TestLimitThatFallsDuringAWaitCanMakeADeadlock(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, q := e.process(), e.process()
+		sem := p.semaphore(2)
+		e.start(e.process().semaphore(2).WithLockContext).inside()
+		x, y := e.nest(p.named("m"), sem.WithLockContext), e.nest(q.semaphore(2).WithLockContext, q.named("m"))
+		x.proceed()
+		time.Sleep(time.Second)
+		y.proceed()
+		time.Sleep(5 * time.Second)
+		require.Empty(e, y.inner)
+		sem.SetLimit(1)
+		e.until("the younger gives way", func() bool { return len(y.inner) > 0 })
+		assert.ErrorIs(e, <-y.inner, guard.ErrDeadlock)
+	})
+}

@@ -152,3 +152,36 @@ func TestDrainClosesTheClientWhenItsContextEnds(t *testing.T) {
 		require.ErrorIs(e, e.resolve(waiting)[0], guard.ErrClosed)
 	})
 }
+
+func TestRunningWorkMayAskWhoLeadsDuringADrainButNotCampaign(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		election := guard.NewElection[string](p.Client, "election")
+		var drained <-chan error
+		require.NoError(e, p.guard().WithLock(e.ctx, func(int) error {
+			draining := make(chan (<-chan error))
+			go func() { draining <- e.drain(p) }()
+			drained = <-draining
+			require.ErrorIs(e, election.Run(e.ctx, "p", func(context.Context) error { return e.mustNotRun(0) }), guard.ErrClosed)
+			_, err := election.Leader(e.ctx)
+			return err
+		}))
+		require.NoError(e, <-drained)
+	})
+}
+
+func TestLostLeaseAdmitsNoWorkDuringADrain(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		lease, holder := e.lock(p), e.start(p.named("a")).inside()
+		drained, ctx := e.drain(p), context.WithoutCancel(lease.Context())
+		free := guard.New(p.Client, "free", 0)
+		require.NoError(e, free.WithLock(ctx, nothing))
+
+		require.NoError(e, e.process().Break(e.ctx, name))
+		e.wait(lease.Context().Done())
+		require.ErrorIs(e, free.WithLock(ctx, e.mustNotRun), guard.ErrClosed)
+		require.NoError(e, holder.finish())
+		require.NoError(e, <-drained)
+	})
+}

@@ -52,8 +52,8 @@ func (d *detector) remove(w *notedWait) {
 		close(d.idle)
 	}
 	d.engine.store.Together(func() {
-		for _, h := range w.holds {
-			h.Tell(h.Ticket().DropNote(w.ID)) // if this is lost, the note expires
+		for _, l := range w.held {
+			l.erase(w.ID) // if this is lost, the note expires
 		}
 	})
 }
@@ -124,9 +124,8 @@ func (d *detector) write(w *notedWait, now time.Time) {
 		return
 	}
 	w.written, w.writtenAt = note, now
-	for _, h := range w.holds {
-		note.Role = h.role
-		h.Tell(h.Ticket().Note(note))
+	for _, l := range w.held {
+		l.write(note)
 	}
 }
 

@@ -56,18 +56,19 @@ func (e *Engine) owns(h *Hold) bool { return h.engine == e }
 // outlastsDrain reports whether the call is part of work that was already running: it serves a
 // hold, or is made inside a callback, or on another goroutine with the context of a hold that goes on.
 func (c *Call) outlastsDrain(ctx context.Context) bool {
-	if c.Leads {
+	if c.Leads && c.Candidate != "" { // a campaign, and not a question about the leader
 		return false
 	}
 	if _, _, inside := callbacks.Enclosing(ctx, c.engine.owns); inside || c.ServesHold {
 		return true
 	}
 	h, derived := ctx.Value(engineKey{c.engine}).(*Hold)
-	return derived && !h.isReleased()
+	return derived && h.goesOn()
 }
 
-func (h *Hold) isReleased() bool {
+// goesOn reports whether Drain still waits for the hold.
+func (h *Hold) goesOn() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.phase == released
+	return h.phase < vacated
 }

@@ -165,8 +165,10 @@ func (h *Hold) Loss() error {
 func (h *Hold) Stands() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.phase != released && h.lossNow() == nil
+	return h.stands()
 }
+
+func (h *Hold) stands() bool { return h.phase != released && h.lossNow() == nil }
 
 func (h *Hold) lossNow() error {
 	switch {

@@ -47,7 +47,8 @@ func (q *queued) nameHolder(err error) {
 	} else if q.refusedBy != nil {
 		busy.Lock = q.refusedBy.Snapshot()
 	} else {
-		busy.Lock = q.waiter.Peeked(time.Now())
+		// Callers share readings, so one may be from just before this call.
+		busy.Lock = q.waiter.Peeked(wake.Later(time.Now().Add(-timing.PeekLasts), q.Began.Add(-timing.PeekAhead)))
 	}
 }
 
@@ -55,13 +56,16 @@ var hostname = sync.OnceValues(os.Hostname)
 
 // snapshot describes the lock as if h were its only member.
 func (h *Hold) snapshot() script.Snapshot {
-	self := script.Member{Owner: h.Ticket().Owner.Name(), PID: os.Getpid(), Label: h.Label, Limit: h.Limit, Token: h.Token()}
+	h.mu.Lock() // first, since the line shows a hold that is still being made
+	defer h.mu.Unlock()
+	ticket := h.Ticket() // unlike the Call, which may be waiting again under another limit
+	self := script.Member{Owner: ticket.Owner.Name(), PID: os.Getpid(), Label: ticket.Label, Limit: ticket.Limit, Token: h.Token()}
 	self.Host, _ = hostname() // only ever displayed
 	self.Count, self.Weight = h.holding.Size()
 	self.Candidate, self.IsCandidate = script.ParseCandidate(h.Candidate)
-	self.TimeLeft = max(time.Until(h.Expiry()), 0)
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	if h.stands() {
+		self.TimeLeft = max(time.Until(h.grant.Claim.Expiry()), 0)
+	}
 	if !h.entered.IsZero() {
 		self.Age = time.Since(h.entered)
 	}

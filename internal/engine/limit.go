@@ -63,7 +63,7 @@ func (l *Limit) follow(waiter *line.Waiter) error {
 		l.waiting = map[*line.Waiter]bool{}
 	}
 	l.waiting[waiter] = true
-	if l.changed && l.n != waiter.Limit() {
+	if l.changed { // even to the limit that it came with, which it may not fit
 		line.SetLimit([]*line.Waiter{waiter}, l.n)
 	}
 	return nil

@@ -61,10 +61,17 @@ func (n *nested) start() {
 	if q, ok := n.Attempt.(*queued); ok {
 		w.place = q.waiter.Place
 	}
-	seen := map[string]bool{}
+	byKey := map[string]*heldLock{}
+	add := func(h *Hold, role script.Role) {
+		if byKey[h.Key] == nil {
+			byKey[h.Key] = &heldLock{role: role}
+			w.held = append(w.held, byKey[h.Key])
+		}
+		byKey[h.Key].entries = append(byKey[h.Key].entries, h)
+	}
 	for h := range callbacks.Own() {
-		if h.engine == c.engine && !seen[h.Key] {
-			seen[h.Key], w.holds = true, append(w.holds, notedHold{h, script.Enclosing})
+		if h.engine == c.engine {
+			add(h, script.Enclosing)
 		}
 	}
 	for _, h := range c.taken {
@@ -72,11 +79,9 @@ func (n *nested) start() {
 		if byName(h.Call, c) > 0 {
 			role = script.OutOfOrder
 		}
-		if !seen[h.Key] {
-			w.holds = append(w.holds, notedHold{h, role})
-		}
+		add(h, role)
 	}
-	if len(w.holds) > 0 {
+	if len(w.held) > 0 {
 		n.noted = w
 		c.engine.detector.add(w)
 	}
@@ -93,7 +98,7 @@ type notedWait struct {
 	deadlock.Voter
 	request  Request
 	began    time.Time
-	holds    []notedHold
+	held     []*heldLock
 	place    func() string
 	obstacle func() error
 
@@ -104,10 +109,28 @@ type notedWait struct {
 	decided chan struct{} // closed when there is one
 }
 
-type notedHold struct {
-	*Hold
-	role script.Role
+// heldLock is a lock that the waiting caller has entered, once or more.
+type heldLock struct {
+	entries Holds // all of one owner
+	role    script.Role
 }
+
+func (l *heldLock) lost() bool {
+	return !slices.ContainsFunc(l.entries, func(h *Hold) bool { return h.Loss() == nil })
+}
+
+// write leaves the note with the lock's owner. It takes it back from a lock that
+// is lost, since a named owner may hold that again, on behalf of somebody else.
+func (l *heldLock) write(note script.WaitNote) {
+	if l.lost() {
+		l.erase(note.ID)
+		return
+	}
+	note.Role = l.role
+	l.entries[0].Tell(l.entries[0].Ticket().Note(note))
+}
+
+func (l *heldLock) erase(waitID string) { l.entries[0].Tell(l.entries[0].Ticket().DropNote(waitID)) }
 
 func (w *notedWait) note() script.WaitNote {
 	r := &w.request
@@ -134,12 +157,12 @@ func (w *notedWait) step(graph *deadlock.Graph) {
 // endIfLostHoldBlocks ends the wait if it has lost a lock that one of the given keys names. The
 // Client's line keeps such a lock from others until the callback returns, which Redis cannot show.
 func (w *notedWait) endIfLostHoldBlocks(awaited map[string]bool) {
-	at := slices.IndexFunc(w.holds, func(h notedHold) bool { return awaited[h.Key] && h.Loss() != nil })
+	at := slices.IndexFunc(w.held, func(l *heldLock) bool { return awaited[l.entries[0].Key] && l.lost() })
 	if at < 0 {
 		return
 	}
-	if h := w.holds[at]; h.role == script.Enclosing {
-		w.fail(h.Refuse(ErrLost, h.Loss()))
+	if l := w.held[at]; l.role == script.Enclosing {
+		w.fail(l.entries.refuseIfLost())
 	} else {
 		w.fail(errGiveWay)
 	}

@@ -126,6 +126,7 @@ func (q *queued) inherit(claim store.Claim) {
 	} else {
 		q.dropPlaceholder()
 		q.placeholder = claim
+		q.waiter.WithdrawBehind() // it may have to queue now
 	}
 }
 

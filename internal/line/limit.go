@@ -35,6 +35,7 @@ func SetLimit(waiters []*Waiter, limit int) {
 		}
 		w.paused = false
 		l.insert(w, before)
+		w.withdrawBehind() // claims that were opened before it was in their way
 		before = w
 	}
 	l.afterLeaving(l.head != head)

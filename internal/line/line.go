@@ -176,6 +176,10 @@ func (w *Waiter) OpenBehind(used int, open func(script.Spec) store.Claim) {
 func (w *Waiter) WithdrawBehind() {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
+	w.withdrawBehind()
+}
+
+func (w *Waiter) withdrawBehind() {
 	for next := w.behind(); next != nil && next.claim != nil; next = next.next {
 		next.claim.Withdraw(0)
 		next.claim = nil

@@ -32,13 +32,13 @@ func (w *Waiter) Peek(now time.Time, inspect func() store.Op) {
 	}
 }
 
-// Peeked returns what Peek has found, if that is recent.
-func (w *Waiter) Peeked(now time.Time) script.Snapshot {
+// Peeked returns what Peek has found, unless it began to read before the given time.
+func (w *Waiter) Peeked(since time.Time) script.Snapshot {
 	l := w.line
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range []peek{l.peek, l.earlier} { // the latest may still be on its way
-		if p.op != nil && p.op.Status().Err == nil && now.Sub(p.at) <= timing.PeekLasts {
+		if p.op != nil && p.op.Status().Err == nil && !p.at.Before(since) {
 			return p.lock()
 		}
 	}
