@@ -95,6 +95,8 @@ func TestWhoGivesWay(t *testing.T) {
 		{"nobody in a chain", []*caller{nested("x", "a", "b"), nested("y", "b", "c"), working("z", "c")}, cycles{}},
 		{"not one who waits behind the cycle",
 			[]*caller{nested("x", "a", "b"), nested("y", "b", "a"), nested("z", "c", "a"), plain("w", "c")}, cycles{"y": {"a", "b"}}},
+		{"nor one who waits there for the same lock as a member",
+			[]*caller{nested("z", "c", "a"), nested("x", "a", "b"), nested("y", "b", "a")}, cycles{"y": {"a", "b"}}},
 		{"one in each of two cycles",
 			[]*caller{nested("x", "a", "b"), nested("y", "b", "a"), nested("v", "c", "d"), nested("w", "d", "c")},
 			cycles{"y": {"a", "b"}, "w": {"c", "d"}}},
@@ -108,6 +110,10 @@ func TestWhoGivesWay(t *testing.T) {
 			[]*caller{nested("x", "m", "s").asks(1, 2), nested("y", "s", "m"),
 				nested("v", "c", "d").with(func(c *caller) { c.holds["s"] = 1 }), nested("w", "d", "c")},
 			cycles{"w": {"c", "d"}}},
+		{"one more where it makes room for only one of two readers",
+			[]*caller{nested("u", "r", "s").asks(1, 2), nested("x", "r", "s"), nested("y", "s", "r").asks(all, all),
+				nested("v", "c", "d").with(func(c *caller) { c.holds["s"] = 1 }), nested("w", "d", "c")},
+			cycles{"y": {"r", "s"}, "w": {"c", "d"}}},
 		{"nobody among readers", []*caller{nested("x", "a", "b").asks(1, all), nested("y", "b", "a").asks(1, all)}, cycles{}},
 		{"a reader, behind writers",
 			[]*caller{plain("v", "a").asks(all, all), plain("w", "b").asks(all, all), nested("x", "a", "b").asks(1, all), nested("y", "b", "a").asks(1, all)},
@@ -149,7 +155,25 @@ func TestVictimThatCopiesAnothersBallotGivesUpItsOwn(t *testing.T) {
 	require.Nil(t, z.voter.Step(graphOf([]*caller{x, y, z})))
 	require.Nil(t, y.voter.Step(graphOf([]*caller{x, y, z})))
 	require.Equal(t, z.voter.Ballot, y.voter.Ballot)
+	require.Nil(t, x.voter.Step(graphOf([]*caller{x, y, z})))
+	withoutZ, sameY := graphOf([]*caller{x, y}), y.voter
 	assert.Nil(t, y.voter.Step(agreed), "a reading that is out of date")
+	assert.Nil(t, sameY.Step(withoutZ), "a reading that misses the ballot's maker")
+}
+
+func TestBallotEndsWithItsKnot(t *testing.T) {
+	const all = 1 << 30
+	x, y := nested("x", "a", "b"), nested("y", "b", "a").asks(1, all)
+	behind := func(writer string) *deadlock.Graph {
+		return graphOf([]*caller{plain(writer, "a").asks(all, all), x, y})
+	}
+	require.Nil(t, y.voter.Step(behind("first")))
+	require.Nil(t, x.voter.Step(behind("first")))
+	assert.Nil(t, y.voter.Step(behind("second")), "the writer who closes the cycle is another")
+
+	require.NotEmpty(t, y.voter.Ballot)
+	require.Nil(t, y.voter.Step(graphOf([]*caller{x, y})))
+	assert.Empty(t, y.voter.Ballot)
 }
 
 func TestCycleNamesItsLocksAsText(t *testing.T) {

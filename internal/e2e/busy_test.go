@@ -183,6 +183,20 @@ func TestIdleWaitersDoNotPoll(t *testing.T) {
 	})
 }
 
+func TestWaiterWithRoomSoonGetsPastADeadWaiter(t *testing.T) {
+	simulated(t, func(e *env) {
+		e.start(e.process().semaphore(2).WithLockContext).inside()
+		dying := e.warm()
+		e.start(dying.semaphore(2, guard.Permits(2)).WithLockContext).outside()
+		light := e.start(e.warm().semaphore(2).WithLockContext).outside()
+		time.Sleep(2 * time.Second)
+		dying.net.Down()
+		began := time.Now()
+		light.inside()
+		e.tookAtMost(2*time.Second, began)
+	})
+}
+
 func TestEveryWaiterLearnsWhenAMinHoldEnds(t *testing.T) {
 	simulated(t, func(e *env) {
 		lease := e.lock(e.process(), guard.MinHold(2*time.Second))
@@ -203,6 +217,20 @@ func TestCallerWhoComesTooHeavyForTheLimitHoldsUpNobody(t *testing.T) {
 		require.NoError(e, e.start(sem.WithLockContext).inside().finish())
 		sem.SetLimit(3)
 		heavy.inside()
+	})
+}
+
+func TestHeadWhoComesBackBehindAnotherGivesUpItsTicket(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, holder := e.warm(), e.start(e.process().semaphore(1).WithLockContext).inside()
+		sem := p.semaphore(1)
+		head, other := e.start(sem.WithLockContext).outside(), e.start(p.semaphore(1).WithLockContext).outside()
+		sem.SetLimit(0)
+		sem.SetLimit(1)
+		head.outside()
+		require.NoError(e, holder.finish())
+		require.NoError(e, other.inside().finish())
+		head.inside()
 	})
 }
 

@@ -66,6 +66,10 @@ func TestNameGivenTwiceIsTakenOnceInItsStrongerForm(t *testing.T) {
 		assert.False(e, holder(p.rw(), p.rw().Reader()).Reading)
 		assert.True(e, holder(p.rw().Reader(), p.rw().Reader()).Reading)
 		assert.Equal(e, 3, holder(p.semaphore(5), p.semaphore(5, guard.Permits(3))).Permits)
+		require.NoError(e, guard.With2(e.ctx, p.semaphore(5), p.semaphore(2), func(context.Context, int, int) error {
+			assert.Equal(e, 2, e.inspect(p).Limit)
+			return nil
+		}))
 
 		require.ErrorIs(e, guard.With2(e.ctx, p.guard(), p.semaphore(2), both), guard.ErrConflict)
 		holder(p.guard(), p.guard(guard.MinHold(time.Minute)))
@@ -175,6 +179,18 @@ func TestFloodingTenantLeavesTheSharedSemaphoreBusyAndStarvesNobody(t *testing.T
 			assert.GreaterOrEqual(e, float64(total), 0.85*possible)
 		})
 	}
+}
+
+func TestCallThatWaitsForAMutexHoldsNoPermit(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, lease := e.process(), e.lock(e.process())
+		waiter := e.start(func(ctx context.Context, fn func(context.Context, int) error, _ ...guard.Option) error {
+			return guard.With2(ctx, guard.NewSemaphore(p.Client, "a", 1, 0), p.guard(), func(ctx context.Context, n, _ int) error { return fn(ctx, n) })
+		}).outside()
+		assert.Empty(e, e.holdersOf(p, "a"))
+		require.NoError(e, lease.Unlock())
+		waiter.inside()
+	})
 }
 
 func TestCallForSeveralLocksFollowsSetLimit(t *testing.T) {

@@ -284,6 +284,7 @@ func TestLostCallbackDoesNotSpeakForItsOwnersNextHold(t *testing.T) {
 		y.proceed()
 		time.Sleep(10 * time.Second)
 		assert.Empty(e, e.holdersOf(q, "a")[0].WaitsFor)
+		assert.Empty(e, lost.inner, "it is in nobody's way, so it may wait on")
 
 		require.NoError(e, working.finish())
 		assert.Empty(e, e.resolve(y))
@@ -360,5 +361,28 @@ func TestLimitThatFallsDuringAWaitCanMakeADeadlock(t *testing.T) {
 		sem.SetLimit(1)
 		e.until("the younger gives way", func() bool { return len(y.inner) > 0 })
 		assert.ErrorIs(e, <-y.inner, guard.ErrDeadlock)
+	})
+}
+
+func TestLimitThatRisesDuringAWaitCanAvertADeadlock(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, q := e.process(), e.process()
+		sem, working := p.semaphore(1), e.start(e.process().semaphore(2).WithLockContext).inside()
+		x, y := e.nest(p.named("m"), sem.WithLockContext), e.nest(q.semaphore(2).WithLockContext, q.named("m"))
+		x.proceed()
+		time.Sleep(2 * time.Second)
+		sem.SetLimit(2)
+		y.proceed()
+		time.Sleep(5 * time.Second)
+		require.NoError(e, working.finish())
+		assert.Empty(e, e.resolve(x, y))
+	})
+}
+
+func TestLockOfAnotherClientDoesNotCountAsHeld(t *testing.T) {
+	simulated(t, func(e *env) {
+		q := e.process()
+		x, y := e.nest(e.process().named("a"), e.process().named("b"), guard.MaxWait(5*time.Second)), e.nest(q.named("b"), q.named("a"))
+		require.ErrorIs(e, e.resolve(x, y)[0], guard.ErrBusy)
 	})
 }
