@@ -177,7 +177,7 @@ func TestBallotEndsWithItsKnot(t *testing.T) {
 }
 
 func TestCycleNamesItsLocksAsText(t *testing.T) {
-	assert.EqualError(t, deadlock.Cycle{"a\n", "b", "c"},
+	require.EqualError(t, deadlock.Cycle{"a\n", "b", "c"},
 		`the caller holds "c" and waits for "a\n", whose holder waits for "b", whose holder waits for "c"`)
 	assert.ErrorContains(t, make(deadlock.Cycle, 20), "and so on through 3 more")
 }

@@ -119,7 +119,7 @@ func TestDrainHasLeadersResignAndEndsWatches(t *testing.T) {
 		}()
 		go func() {
 			var last error
-			for _, last = range election.Watch(e.ctx) { //nolint:revive // only the last matters
+			for _, last = range election.Watch(e.ctx) { // only the last matters
 			}
 			ended <- last
 		}()
