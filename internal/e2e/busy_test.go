@@ -299,3 +299,18 @@ func TestErrBusyMayNameAHolderWhoIsJustEntering(t *testing.T) {
 		callers.Wait()
 	})
 }
+
+func TestWaiterLearnsOfAShorterLeaseThatGoesAheadOfIt(t *testing.T) {
+	simulated(t, func(e *env) {
+		p, owner := e.warm(), guard.WithOwner(e.ctx, "owner")
+		long := e.startIn(owner, p.guard().WithLockContext).inside()
+		waiter := e.start(e.warm().guard().WithLockContext).outside()
+		time.Sleep(time.Second)
+		e.startIn(owner, p.guard().WithLockContext, guard.TTL(time.Second)).inside()
+		require.NoError(e, long.finish())
+		p.net.Down()
+		died := time.Now()
+		waiter.inside()
+		e.tookAtMost(time.Second+10*time.Millisecond, died)
+	})
+}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -182,6 +183,24 @@ func TestLostLeaseAdmitsNoWorkDuringADrain(t *testing.T) {
 		e.wait(lease.Context().Done())
 		require.ErrorIs(e, free.WithLock(ctx, e.mustNotRun), guard.ErrClosed)
 		require.NoError(e, holder.finish())
+		require.NoError(e, <-drained)
+	})
+}
+
+func TestLocalRunMayTakeFurtherLocksDuringADrain(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.process()
+		require.NoError(e, e.admin.Set(e.ctx, "guard:flight:{3:job:k}", "no lock", 0).Err()) // so the run is local
+		var drained <-chan error
+		_, _, err := p.flight(guard.BestEffort()).Do(e.ctx, "k", func(ctx context.Context) (int, error) {
+			result := make(chan error)
+			go func() {
+				drained = e.drain(p)
+				result <- p.guard().WithLock(ctx, nothing)
+			}()
+			return 0, errors.Join(<-result, p.guard().WithLock(e.ctx, nothing))
+		})
+		require.NoError(e, err)
 		require.NoError(e, <-drained)
 	})
 }

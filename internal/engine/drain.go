@@ -62,8 +62,11 @@ func (c *Call) outlastsDrain(ctx context.Context) bool {
 	if _, _, inside := callbacks.Enclosing(ctx, c.engine.owns); inside || c.ServesHold {
 		return true
 	}
-	h, derived := ctx.Value(engineKey{c.engine}).(*Hold)
-	return derived && h.goesOn()
+	if _, _, inside := unlockedRuns.Enclosing(ctx, func(e *Engine) bool { return e == c.engine }); inside {
+		return true
+	}
+	work, derived := ctx.Value(engineKey{c.engine}).(interface{ goesOn() bool })
+	return derived && work.goesOn()
 }
 
 // goesOn reports whether Drain still waits for the hold.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/owner"
@@ -26,7 +27,10 @@ func (c *Call) RunUnlocked(ctx context.Context, fn func(context.Context) error) 
 	c.engine.endWait(true)
 	defer c.engine.calls.Add(-1)
 
-	ctx, cancel := context.WithCancelCause(unclaimed{ctx})
+	run := &unlockedRun{Context: ctx, engine: c.engine}
+	defer run.over.Store(true)
+	defer unlockedRuns.Pop(unlockedRuns.Push(ctx, c.engine))
+	ctx, cancel := context.WithCancelCause(run)
 	defer cancel(nil)
 	if c.MaxHold > 0 {
 		defer time.AfterFunc(c.MaxHold, func() { cancel(ErrLost) }).Stop()
@@ -41,10 +45,22 @@ func (c *Call) RunUnlocked(ctx context.Context, fn func(context.Context) error) 
 	return fn(ctx), nil
 }
 
-// unclaimed hides a caller's loans and owner, as a hold's context does.
-type unclaimed struct{ context.Context }
+// unlockedRuns is to these runs what callbacks is to holds.
+var unlockedRuns owner.Frames[*Engine]
 
-func (c unclaimed) Value(key any) any {
+// unlockedRun is a context like a hold's: it hides a caller's loans and owner, and shows Drain that work goes on.
+type unlockedRun struct {
+	context.Context
+	engine *Engine
+	over   atomic.Bool
+}
+
+func (c *unlockedRun) goesOn() bool { return !c.over.Load() }
+
+func (c *unlockedRun) Value(key any) any {
+	if key == (engineKey{c.engine}) {
+		return c
+	}
 	if owner.IsClaim(key) {
 		return nil
 	}

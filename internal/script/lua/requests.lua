@@ -42,6 +42,8 @@ local function ask(field, request, floor, mode, other)
 
   t = addTicket(request, o, now)
   admit()
+  -- Waiters sleep until a lease in their way may end. They know nothing of a shorter one that goes ahead of them.
+  if t.deadline < lock.expires and (o.token > 0 or o.next ~= '') then wake(MAX_GRANTS) end
   if o.token == 0 and lock.contended then asked, lock.contended, pending[CONTENDED] = lock.contended, false, false end
   if mode == 'topup' and o.token == 0 then pending[TOPUP] = o.id end
   return t
