@@ -84,12 +84,13 @@ func (q *Queue) Crowded(now time.Time) bool {
 	return now.Sub(q.crowded) < timing.Quick
 }
 
-// Join returns the few calls that are waiting, and then the given one, for a caller who will send them itself.
-func (q *Queue) Join(call *script.Call) (batch []script.Call) {
+// Join returns the few calls that are waiting, and then the given one, for a caller who will send them itself. It reuses spare.
+func (q *Queue) Join(spare []script.Call, call *script.Call) []script.Call {
+	batch := spare
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.held == 0 && len(q.calls) > 0 && len(q.calls) <= fewCalls {
-		batch = q.take(nil)
+		batch = q.take(spare)
 	}
 	return append(batch, *call)
 }

@@ -73,6 +73,13 @@ type Batch struct {
 	Replies []*redis.Cmd // to After
 }
 
+// Reset empties a batch, and keeps its memory for the next.
+func (b *Batch) Reset() {
+	clear(b.Calls)
+	clear(b.Results)
+	*b = Batch{Calls: b.Calls[:0], Results: b.Results[:0]}
+}
+
 // Result is what one script replied.
 type Result struct {
 	Value any
@@ -95,7 +102,7 @@ func (r *request) lacksScript() bool {
 // Run sends a batch, and the text of each script that the server lacks, once.
 // After an error, none of the batch's replies counts.
 func (c *Conn) Run(ctx context.Context, s *Scripts, b *Batch) error {
-	b.Results = make([]Result, len(b.Calls))
+	b.Results = append(b.Results[:0], make([]Result, len(b.Calls))...)
 	c.requests = s.appendRequests(c.requests[:0], b)
 	defer clear(c.requests)
 	pending := c.requests

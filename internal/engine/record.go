@@ -108,19 +108,36 @@ func (h *Hold) MayReleaseWithCommit() bool { return h.MinHold == 0 && !h.holding
 // On failure, inDoubt says that the record may have been written all the same.
 func (h *Hold) Commit(call script.Call) (reply any, inDoubt bool, failure error) {
 	call.Inline = true
-	return h.StartCommit(call)()
+	return h.StartCommit(call).Wait()
 }
 
-// Commit waits for the outcome of a write, and returns what Hold.Commit does.
-type Commit func() (reply any, inDoubt bool, failure error)
+// Commit is a write that is on its way.
+type Commit struct {
+	hold   *Hold
+	asking *asking // nil if the hold had ended, and nothing was sent
+	bytes  int
+	loss   error
+}
 
 // StartCommit is Commit in two steps, so that several writes can share a round trip.
 func (h *Hold) StartCommit(call script.Call) Commit {
 	if loss := h.beginCommit(); loss != nil {
-		return func() (any, bool, error) { return nil, false, loss }
+		return Commit{loss: loss}
 	}
-	a := newAsking(h.starting(call), h)
-	return func() (any, bool, error) { return h.awaitCommit(a, call.Bytes) }
+	return Commit{hold: h, asking: newAsking(h.starting(call), h), bytes: call.Bytes}
+}
+
+// Released reports whether the write is known to have released its ticket. Then neither Wait nor the hold's Release waits.
+func (c Commit) Released() bool {
+	return c.asking != nil && script.Released(c.asking.op.Status().Reply)
+}
+
+// Wait returns what Hold.Commit does.
+func (c Commit) Wait() (reply any, inDoubt bool, failure error) {
+	if c.loss != nil {
+		return nil, false, c.loss
+	}
+	return c.hold.awaitCommit(c.asking, c.bytes)
 }
 
 func (h *Hold) awaitCommit(a *asking, bytes int) (reply any, inDoubt bool, failure error) {

@@ -59,11 +59,16 @@ func (r *run[T]) send(deliveries []delivery[T]) (failure error) {
 			call.Inline = alone
 			commit := d.hold.StartCommit(call)
 			refusals[i] = make(chan error, 1)
-			go func() {
+			finish := func() {
 				r.onCommit(d, sent, commit, refusals[i])
 				_ = d.hold.Release() // the delivery has the last word on whether the hold stood
 				released <- struct{}{}
-			}()
+			}
+			if alone && commit.Released() { // it was sent inline
+				finish()
+			} else {
+				go finish()
+			}
 		}
 	}
 	if alone {
@@ -91,6 +96,9 @@ func (r *run[T]) send(deliveries []delivery[T]) (failure error) {
 }
 
 func awaitAll(done <-chan struct{}, n int, patience time.Duration) {
+	if len(done) == n {
+		return
+	}
 	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	for range n {
@@ -104,7 +112,7 @@ func awaitAll(done <-chan struct{}, n int, patience time.Duration) {
 
 // onCommit waits for a delivery's outcome, and lets the group have what it may.
 func (r *run[T]) onCommit(d delivery[T], sent time.Time, commit engine.Commit, refusal chan<- error) {
-	reply, inDoubt, failure := commit()
+	reply, inDoubt, failure := commit.Wait()
 	at, forgotten := script.ForgottenAt(reply)
 	switch {
 	case forgotten:
@@ -158,6 +166,6 @@ func postpone(holds engine.Holds) {
 		}
 	})
 	for _, commit := range commits {
-		_, _, _ = commit() // at worst the next refresh comes early
+		_, _, _ = commit.Wait() // at worst the next refresh comes early
 	}
 }

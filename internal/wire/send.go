@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,7 +26,7 @@ func (m *master) sendBatch(take func() []script.Call) {
 		m.fail(calls, conn.Unsent{Err: err})
 		return
 	}
-	m.exchange(view, c, calls, false)
+	m.exchange(view, c, &conn.Batch{Calls: calls})
 }
 
 // ready returns a fresh View and a connection.
@@ -65,11 +66,18 @@ func (m *master) sendInline(call *script.Call) bool {
 	if c == nil {
 		return false
 	}
-	calls := m.queue.Join(call)
+	b := inlineBatches.Get().(*conn.Batch)
+	calls := m.queue.Join(b.Calls, call)
 	m.leaveQueue(calls)
-	m.exchange(view, c, calls, true)
+	b.Calls, b.Hurry = calls, true
+	m.exchange(view, c, b)
+	b.Calls = calls // with those that were not admitted
+	b.Reset()
+	inlineBatches.Put(b)
 	return true
 }
+
+var inlineBatches = sync.Pool{New: func() any { return new(conn.Batch) }}
 
 func (m *master) leaveQueue(calls []script.Call) {
 	for i := range calls {
@@ -87,8 +95,8 @@ func (m *master) leaveQueue(calls []script.Call) {
 }
 
 // exchange sends the calls that the View admits, puts the connection back, and sees to each call's reply.
-func (m *master) exchange(view *monitor.View, c *conn.Conn, calls []script.Call, inline bool) {
-	b := &conn.Batch{Calls: m.admit(view, calls), TouchReads: view.Needed > 0, Hurry: inline}
+func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
+	b.Calls, b.TouchReads = m.admit(view, b.Calls), view.Needed > 0
 	need := script.NoAck
 	for i := range b.Calls {
 		need = max(need, b.Calls[i].Ack)
