@@ -2,6 +2,9 @@ package script
 
 import "strconv"
 
+// shortPathArgs is the most that a short path needs. An acquire's further ones say what to do if the lock is held.
+const shortPathArgs = 4
+
 // Group names the calls that one run of an Express script can stand in for.
 type Group struct {
 	express *Script
@@ -41,9 +44,10 @@ func (g Group) Merge(calls []*Call) *Call {
 	all.Keys = len(all.Args)
 	for _, call := range calls {
 		if g.OneKey() {
-			all.Args = append(all.Args, strconv.Itoa(len(call.Args)-1))
+			all.Args = append(append(all.Args, strconv.Itoa(len(call.Args)-1)), call.Args[1:]...)
+		} else {
+			all.Args = append(all.Args, call.Args[1:min(len(call.Args), shortPathArgs+1)]...)
 		}
-		all.Args = append(all.Args, call.Args[1:]...)
 	}
 	return all
 }
