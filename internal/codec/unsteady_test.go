@@ -153,7 +153,7 @@ func TestObjectThatEncodesDifferentlyEachTimeCannotBeMovedEither(t *testing.T) {
 		"a rename": func(c *cards) { *c = cards{"b": (*c)["b"], "c": (*c)["a"]} },
 	} {
 		_, err := update(t, stored, change)
-		assert.ErrorContains(t, err, "cannot be moved", title)
+		require.ErrorContains(t, err, "cannot be moved", title)
 	}
 
 	merged, err := update(t, stored, func(c *cards) { *c = cards{"b": {2, "changed"}, "c": {3, "c"}} })
