@@ -91,11 +91,15 @@ func serversOf(facts []*simredis.Fact) int {
 	return len(servers)
 }
 
-// servedEmpty reports whether a replaced master booted empty, and DNS still led some Clients to it.
-// With no referee, nothing tells it from a new deployment.
+// servedEmpty reports whether a replaced master booted empty, no replica came back to it, and DNS still led some
+// Clients to it. With no referee, nothing tells it from a new deployment.
 func (s *sim) servedEmpty(promotion *simredis.Fact) bool {
 	return slices.ContainsFunc(s.Facts, func(f *simredis.Fact) bool {
-		return f.Kind == simredis.Restart && f.Server == promotion.Replaced && !f.Run.FoundData && promotion.At < f.At && f.At < promotion.Until
+		if f.Kind != simredis.Restart || f.Server != promotion.Replaced || f.Run.FoundData {
+			return false
+		}
+		alone := promotion.At < f.At || f.Run.Copied == 0 || promotion.At < f.Run.Copied
+		return alone && f.At < promotion.Until
 	})
 }
 

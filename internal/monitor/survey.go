@@ -140,6 +140,8 @@ type outcome struct {
 	facts *probe.Facts
 	conn  *conn.Conn // that answered; it must be put back
 	err   error
+
+	stalled bool
 }
 
 // ask asks again for as long as the answers show that other questions suit the server better.
@@ -165,6 +167,7 @@ func ask(ctx context.Context, c *conn.Conn, questions probe.Survey) (*probe.Fact
 }
 
 func (l *loop) onSurvey(s *survey, o outcome) {
+	o.stalled = l.overdue > 0
 	if o.err == nil { // any earlier one is on a connection that is dead, or at least slower
 		l.abandon(func(other *survey) bool { return other.number < s.number })
 		l.overdue = 0
@@ -187,7 +190,7 @@ func (l *loop) onSurvey(s *survey, o outcome) {
 
 // takeIn steps the state with a survey's facts, and keeps only connections that may lead to its server.
 func (l *loop) takeIn(o outcome) {
-	in := trust.Surveyed{Facts: o.facts, Use: l.use()}
+	in := trust.Surveyed{Facts: o.facts, Use: l.use(), Stalled: o.stalled}
 	before, server := l.View(), o.facts.Server
 	full := o.facts.Ask.Has(probe.AskInfo)
 	if full && (server.RunID != before.History.Server.RunID || server.ReplID != before.History.Server.ReplID) {

@@ -54,7 +54,8 @@ func (s *Server) record(f Fact) *Fact {
 type Run struct {
 	Started   time.Duration
 	Earlier   *Run
-	FoundData bool // its disk had something that a client had written
+	FoundData bool          // its disk had something that a client had written
+	Copied    time.Duration // when a replica first came for a copy; 0 if none has
 	Visits    map[*Process]*Visit
 
 	id           string

@@ -25,6 +25,11 @@ func (sh *Shard) FailOver() {
 	for _, s := range sh.Sentinels {
 		free := sh.world.Now() >= s.sentinel.nextTry && s.sentinel.master == sh.Master
 		if free && 2*count(sh.Sentinels, s.talksTo) > len(sh.Sentinels) {
+			for _, other := range sh.Sentinels { // or one may take the new master for the stray that it was before
+				if other.Running() {
+					other.sentinel.ping()
+				}
+			}
 			s.sentinel.failOver()
 			return
 		}

@@ -1,6 +1,7 @@
 package simredis
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -135,6 +136,7 @@ func (s *Server) connectToMaster() {
 		return
 	}
 	m.fullSyncs++
+	m.run.Copied = cmp.Or(m.run.Copied, m.world.Now())
 	if s.streaming { // it has asked to go on from a history of its own
 		m.stats.deniedResyncs++
 	}

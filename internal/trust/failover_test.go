@@ -60,7 +60,8 @@ func TestANewClientGoesByTheRecord(t *testing.T) {
 	tell(t, stories{
 		"the master has forgotten a replica":               {has("a"), knows, has(""), newClient, polls, lacksReplica, until(15), enters},
 		"it is back, with every write":                     {has("a"), knows, has(""), until(2), has("a"), newClient, unanswered, unanswered, lacksNoReplica},
-		"or without":                                       {has("a"), knows, has(""), until(2), has("a@90"), newClient, unanswered, unanswered, lacksReplica},
+		"or with all but some pings":                       {has("a"), knows, has(""), until(2), has("a@90"), newClient, unanswered, unanswered, lacksNoReplica},
+		"or without":                                       {has("a"), knows, has(""), until(2), says("master_repl_offset:9000"), has("a@90"), newClient, unanswered, unanswered, lacksReplica},
 		"it has no replication id":                         {noHistory, has("a"), knows, has(""), newClient, polls, lacksReplica},
 		"it has taken a new one":                           {has("a"), knows, has(""), says("master_replid:old2"), newClient, polls, lacksReplica},
 		"a successor is not bound":                         {has("a"), knows, promotes("new"), startedAt(0), newClient, polls, enters},

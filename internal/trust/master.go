@@ -67,6 +67,7 @@ type Master struct {
 	trusted bool         // those still describe the server, as far as is known
 	asleep  bool         // none has been made since the master fell idle
 	failure error        // of the latest survey
+	stalled time.Time    // when it last answered after a silence
 	polling polling
 
 	onlyReplicas time.Time // since when Sentinel has named replicas, if it has never named a master
@@ -150,6 +151,9 @@ func (m *Master) onSurveyed(in Surveyed) {
 	}
 	m.polling.ended(m.now)
 	m.failure = nil
+	if in.Stalled {
+		m.stalled = m.now
+	}
 	m.history.noteUse(in.Use, m.term)
 	if !m.watches() {
 		m.full, m.latest, m.trusted = f, f, true

@@ -13,6 +13,8 @@ type Observation interface{ observation() }
 type (
 	// Surveyed is the outcome of a Survey.
 	Surveyed struct {
+		Stalled bool // the server had left a survey unanswered for too long
+
 		Facts *probe.Facts
 		Use   Use
 

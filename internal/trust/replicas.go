@@ -43,6 +43,9 @@ const (
 	unconfirmed = "unconfirmed" // only the referee can drop it
 )
 
+// chatter is how many bytes an idle master's pings and hellos may put a replica behind between two of its reports.
+const chatter = 4 << 10
+
 // NewReplicas returns the state of a master that has had no replica.
 func NewReplicas(config Config) *Replicas { return &Replicas{config: config} }
 
@@ -128,7 +131,7 @@ func (r *Replicas) See(now time.Time, list probe.List, meeting bool) {
 		inStep := !loading(list, replica) && replica.Lag <= timing.ReplicaReport
 		// A replica that is far behind reports as often as any other. The record tells which one another Client saw come.
 		catchingUp := !m.unrecorded && replica.Offset < list.Offset && !slices.ContainsFunc(r.members, awaited)
-		isBack := m.Standing == probe.Missing && replica.Offset >= list.Offset // since the last Client left
+		isBack := m.Standing == probe.Missing && list.Offset-replica.Offset <= chatter // since the last Client left
 		if meeting && inStep && (m.Standing == probe.Seen && !catchingUp || isBack) {
 			r.admit(m, now)
 		}

@@ -6,12 +6,14 @@ import (
 
 	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
 )
 
 // signs is the search for signs that a master has had an earlier life, by a Client that did not
 // know it then. Some take a moment to show: its replicas, and the Clients that knew it, must come back.
 type signs struct {
 	reached time.Time // when any Client first reached it
+	resumed time.Time // when it first answered this Client after a silence, during which no sign could show
 	over    bool
 
 	missedStep time.Time // when the Client met it, if it knew a master before but cannot tell what came between
@@ -20,7 +22,7 @@ type signs struct {
 	olderReplica  probe.Maybe // one of its replicas has followed an earlier master, or would not say
 }
 
-func (s *signs) due() time.Time { return s.reached.Add(timing.SignsWait) }
+func (s *signs) due() time.Time { return wake.Later(s.reached, s.resumed).Add(timing.SignsWait) }
 
 func (m *Master) young() bool { return m.now.Sub(m.history.Server.Started) < timing.Young }
 
@@ -28,6 +30,9 @@ func (m *Master) young() bool { return m.now.Sub(m.history.Server.Started) < tim
 func (m *Master) lookForSigns(f *probe.Facts) {
 	if m.signs.over {
 		return
+	}
+	if m.signs.resumed.IsZero() { // only once, or a slow link could put it off for ever
+		m.signs.resumed = m.stalled
 	}
 	switch m.earlierLife(f) {
 	case probe.Yes:

@@ -25,12 +25,15 @@ func TestANewDeploymentCostsASecondOnce(t *testing.T) {
 			require.Equal(w, second(2.005), w.pause().Recheck)
 		}, polls, enters},
 		"and only by a survey sent after it": {polls, silence(1.2), suspects, late(1.3), looksUntil(1.25)},
-		"not on one older than the TTL":      {silence(30), polls, enters},
-		"but for a longer TTL":               {silence(30), polls, ttl(31), looksUntil(31.25)},
-		"others may have the default TTL":    {silence(29), polls, ttl(1), looksUntil(30.25)},
-		"not with RestartGrace(0)":           {grace(0), polls, enters},
-		"not where no run id is told":        {says("run_id:0000"), polls, enters},
-		"nor on a replica":                   {demoted, polls, noRestart},
+		"anew after a stall, but only once": {
+			polls, silence(5), newClient, stalls, polls, looksUntil(6.25), silence(1), stalls, looksUntil(6.25),
+		},
+		"not on one older than the TTL":   {silence(30), polls, enters},
+		"but for a longer TTL":            {silence(30), polls, ttl(31), looksUntil(31.25)},
+		"others may have the default TTL": {silence(29), polls, ttl(1), looksUntil(30.25)},
+		"not with RestartGrace(0)":        {grace(0), polls, enters},
+		"not where no run id is told":     {says("run_id:0000"), polls, enters},
+		"nor on a replica":                {demoted, polls, noRestart},
 		"a step of its clock does not age it": {
 			polls, clockAhead(100), until(1), func(w *world) { require.Equal(w, start, w.view.History.Server.Started) },
 		},
@@ -206,4 +209,12 @@ func TestLossesAreSharedByNoteAndNotice(t *testing.T) {
 		"a loss is forgotten in a day": {notice(-86401), losses(0), jumpNotice(0, time.Second), notice(-86400), losses(2), until(1), jumpNotice(1, time.Minute), losses(1)},
 		"unless a lease lasts longer":  {holds(200_000), boots("new"), polls, silence(100_000), newClient, polls, waitsUntil(200_000)},
 	}, knows)
+}
+
+// stalls has a survey answered after one was overdue.
+func stalls(w *world) {
+	suspects(w)
+	in, _ := w.ask().(trust.Surveyed)
+	in.Stalled = true
+	w.step(in)
 }
