@@ -145,6 +145,7 @@ func (s *sim) slowDown(server *simredis.Server, delay, d, aftermath time.Duratio
 func (s *sim) refuseInfo(sh *simredis.Shard) {
 	d := s.briefOrLong()
 	if s.spoil(sh.Master, d) {
+		s.mayCostHolds(sh.Master, d) // nothing shows that it is still the server that has granted them
 		sh.Master.Refuse(d, "NOPERM this user has no permissions to run the 'info' command", func(command string) bool { return command == "info" })
 	}
 }

@@ -1,6 +1,7 @@
 package fleetsim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,8 @@ import (
 
 // checkLoss holds the Client to its promise that a hold outlasts any outage under a third of its TTL.
 func (s *sim) checkLoss(h *hold, ttl time.Duration) {
-	paused, costsHolds := s.causeFor(h.process, span{s.Now() - ttl, s.Now()})
+	at := cmp.Or(h.cancelled, s.Now())
+	paused, costsHolds := s.causeFor(h.process, span{at - ttl, at})
 	if !costsHolds && paused < ttl/3 && !s.wasBroken(h.lock, h.call) {
 		s.report(NeedlessLoss, "", "%s lost %s, with cause for a pause of only %v in its TTL of %v", h.process.Name, h.lock.name, paused, ttl)
 	}

@@ -50,6 +50,7 @@ type hold struct {
 	exclusive bool
 	token     int64         // 0 if it is not known
 	left      time.Duration // 0 while it is inside
+	cancelled time.Duration // when its context ended, for a caller who may stay on after that
 	keptUntil time.Duration // by MinHold
 }
 

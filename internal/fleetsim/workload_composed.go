@@ -81,6 +81,7 @@ func (c *caller) take(ctx context.Context, held []*hold, levels [][]part, option
 		for _, p := range levels[0] {
 			h := c.enter(inner, p.lock, p.weight)
 			defer c.leave(h)
+			defer context.AfterFunc(inner, func() { c.sim.Do(func() { h.cancelled = c.sim.Now() }) })()
 			held = append(held, h)
 		}
 		sleep(inner, between(c.rand, 0, 400*time.Millisecond))
