@@ -131,8 +131,7 @@ func (c *Client) Break(ctx context.Context, name string) error {
 
 // BreakHolder is [Client.Break] for the one owner that has the given token, with
 // its re-entries and its [MinHold]. It returns nil if that owner has gone, and
-// never ends the hold of a successor. So any process can release a lock for
-// another, provided that the holder is not a client of the first release.
+// never ends the hold of a successor. So any process can release a lock for another.
 func (c *Client) BreakHolder(ctx context.Context, name string, token int64) error {
 	if err := atLeast("the token", token, 1); err != nil {
 		return invalid(name, err)

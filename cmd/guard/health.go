@@ -21,7 +21,7 @@ func newHealth(server *connection) *cobra.Command {
 It exits with 0 if locks work, and otherwise says why not and exits as guard run
 would: with 69 while Redis is out of reach or locks are paused. On a quorum,
 locks work while a majority counts, and it names the servers that do not.`,
-		Example: "  guard health || echo not ready",
+		Example: "  guard health || guard status",
 	}
 	ttl, asJSON := addHealthFlags(health)
 	health.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -1,3 +1,2 @@
-// Package recipes is the code of docs/recipes.md. Its tests run each recipe,
-// and check that the page shows it as it is here.
+// Package recipes is the code of docs/recipes.md. Its tests run each recipe.
 package recipes

@@ -11,7 +11,12 @@ import (
 	"github.com/guard/guard"
 )
 
-// Locker is a gocron.Locker that gives each tick of a job to one scheduler.
+// Locker is a gocron.Locker that gives each tick of a job to one scheduler. Pass it to
+// gocron.WithDistributedLocker, and name each job with gocron.WithName, since that names its lock.
+// The schedulers must agree on when a job is due, so use a CronJob, or give a DurationJob a common start.
+//
+// With a Locker or an Elector, a tick is skipped while locks cannot be had. gocron does not stop
+// a running job when its lock is lost, so call Hourly from a plain job if yours must stop.
 type Locker struct {
 	Client  *guard.Client
 	MinHold time.Duration // longer than the clock skew, and shorter than the period
@@ -36,12 +41,14 @@ func (l jobLock) Unlock(ctx context.Context) error {
 	return err
 }
 
-// Elector is a gocron.Elector that gives all the jobs to one scheduler.
+// Elector is a gocron.Elector that gives all the jobs to one scheduler. Pass it to
+// gocron.WithDistributedElector. After a crash there is no leader for up to a TTL.
 type Elector struct {
 	Election *guard.Election[string]
 }
 
-// Campaign stands for election as self until ctx ends. Run it beside the scheduler.
+// Campaign stands for election as self until ctx ends. Run it beside the scheduler. To shut down,
+// stop the scheduler first, so that the next leader does not start beside a job that still runs.
 func (e Elector) Campaign(ctx context.Context, self string) error {
 	return e.Election.Run(ctx, self, func(term context.Context) error {
 		<-term.Done()

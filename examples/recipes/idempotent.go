@@ -11,13 +11,21 @@ import (
 // ErrKeyReused means that an idempotency key came back with a different request.
 var ErrKeyReused = errors.New("the idempotency key belongs to another request")
 
-// Handler makes a request's changes in tx, and returns the response.
+// Handler makes a request's changes in tx, and returns the response, which must be valid UTF-8.
+// It may be called again after a run that was rolled back, so it must change nothing outside tx.
 type Handler func(ctx context.Context, tx *sql.Tx) (string, error)
 
 type outcome struct{ Request, Response string }
 
 // Once commits handle's changes at most once for key, and gives every caller the
 // response of that run. After any error it is safe to call again.
+//
+// A Flight promises one live run at a time, and not exactly one run. What prevents a second commit
+// is the primary key of the table requests (id TEXT PRIMARY KEY, request TEXT, response TEXT).
+// The Flight only keeps simultaneous duplicates from each tying up a database connection.
+//
+// request is anything that identifies what was asked, such as a hash of the body in hex.
+// Put the user's id in key, so that nobody gets another user's response.
 func Once(ctx context.Context, c *guard.Client, db *sql.DB, key, request string, handle Handler) (string, error) {
 	got, _, err := guard.NewFlight[outcome](c, "requests").Do(ctx, key, func(ctx context.Context) (outcome, error) {
 		return commitOnce(ctx, db, key, request, handle)

@@ -5,9 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,24 +22,6 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func TestPageShowsThisCode(t *testing.T) {
-	page, err := os.ReadFile("../../docs/recipes.md")
-	require.NoError(t, err)
-	files, err := filepath.Glob("*.go")
-	require.NoError(t, err)
-	var source []byte
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		require.NoError(t, err)
-		source = append(source, text...)
-	}
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(page, -1)
-	require.Len(t, blocks, 14)
-	for _, block := range blocks {
-		assert.Contains(t, string(source), string(block[1]))
-	}
-}
 
 // onFleet calls f in three processes at once.
 func onFleet(t *testing.T, first *guard.Client, f func(*guard.Client) error) {

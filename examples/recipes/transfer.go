@@ -13,6 +13,13 @@ import (
 var ErrStale = errors.New("stale fencing token")
 
 // Transfer moves money if approve, which may be slow, agrees to the balance.
+//
+// A process that freezes past its lease wakes up believing that it holds the lock. guard cannot stop
+// it from writing, but the database can. Each row of accounts (id TEXT PRIMARY KEY, balance BIGINT,
+// token BIGINT) remembers the largest token that has touched it, from 0, and refuses a smaller one.
+//
+// After ErrLost the transfer may have been committed. To make a retry safe, record an
+// idempotency key in the same transaction, as Once does.
 func Transfer(ctx context.Context, c *guard.Client, db *sql.DB, from, to string, cents int64, approve func(balance int64) error) error {
 	return c.WithLocks(ctx, []string{"account:" + from, "account:" + to}, func(ctx context.Context) error {
 		// Stamping the row as it is read shuts out every earlier holder.

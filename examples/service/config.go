@@ -45,7 +45,7 @@ func (s *service) setConfig(ctx context.Context, next config) error {
 func (s *service) followConfig(ctx context.Context) error {
 	for latest, err := range s.config.Watch(ctx) {
 		if err != nil && !errors.Is(err, guard.ErrUnavailable) && !errors.Is(err, guard.ErrConflict) {
-			return err // the watch goes on only after those two
+			return err // anything else needs an operator
 		}
 		limit, invalid := latest.providerLimit()
 		if err := errors.Join(err, invalid); err != nil {

@@ -26,7 +26,7 @@ const shutdownTimeout = 10 * time.Second
 func main() {
 	address := flag.String("listen", "127.0.0.1:8080", "the `address` to serve on")
 	flag.Parse()
-	logging.Disable() // go-redis reports every failed dial; /readyz says the same once
+	logging.Disable() // go-redis reports every failed dial, and so do the errors of requests
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once

@@ -47,7 +47,7 @@ func TestShutdownFinishesRequests(t *testing.T) {
 	}, newMetrics())
 	served := make(chan error, 1)
 	go func() { served <- serve(ctx, closeSignal{listener, signal}, s) }()
-	require.Eventually(t, func() bool { return s.ready(ctx) == nil && s.election.IsLeader() }, time.Minute, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return s.ready() == nil && s.election.IsLeader() }, time.Minute, 10*time.Millisecond)
 
 	response, err := http.Post("http://"+listener.Addr().String()+"/accounts/7/deposits", "application/json", strings.NewReader(euro))
 	require.NoError(t, err)
@@ -90,7 +90,8 @@ func TestABadURLIsNotQuoted(t *testing.T) {
 		"s3cret", "http://:s3cret@127.0.0.1", "redis://:s3/cret@127.0.0.1", "redis://:1#s3cret@127.0.0.1",
 		"redis://:1?s3cret@127.0.0.1", "redis://:s3cret@127.0.0.1?master_name=",
 	} {
-		_, err := open(url)
-		assert.Same(t, errBadURL, err, url)
+		_, _, err := connect(url)
+		require.ErrorIs(t, err, guard.ErrInvalid, url)
+		assert.NotContains(t, err.Error(), "cret")
 	}
 }

@@ -48,8 +48,8 @@ func (s *service) routes() http.Handler {
 		leader, err := s.election.Leader(r.Context())
 		return map[string]string{"leader": leader.Value, "self": s.name}, err
 	}))
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		if err := s.ready(r.Context()); err != nil {
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := s.ready(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}

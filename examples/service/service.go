@@ -57,11 +57,9 @@ func (s *service) runLoops(ctx context.Context) error {
 	return ignore(group.Wait(), context.Canceled)
 }
 
-// ready returns nil if this replica could serve a deposit now.
-func (s *service) ready(ctx context.Context) error {
-	if err := s.client.Health(ctx); err != nil {
-		return err
-	}
+// ready returns nil once this replica has started up. It does not ask Redis: a pause of
+// locks would then take every replica out of service, even for requests that need none.
+func (s *service) ready() error {
 	if !s.configured.Load() {
 		return errors.New("the config has not been read yet")
 	}

@@ -216,7 +216,7 @@ func TestAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := startFleet(t, fetchRates)
 		up := guardtest.Down(t, a.client)
-		assert.Equal(t, http.StatusServiceUnavailable, a.send("GET /readyz", "").Code)
+		assert.Equal(t, "200 ready", a.call("GET /readyz", ""), "it can still serve quotes")
 		assert.Equal(t, http.StatusServiceUnavailable, a.send("POST /accounts/7/deposits", euro).Code)
 		up()
 		time.Sleep(leaseTTL)
@@ -233,7 +233,7 @@ func TestARestartWithoutPersistence(t *testing.T) {
 
 		// Locks are paused until every lease that Redis forgot has run out.
 		time.Sleep(time.Second)
-		assert.Equal(t, http.StatusServiceUnavailable, a.send("GET /readyz", "").Code)
+		assert.Equal(t, "200 ready", a.call("GET /readyz", ""))
 		response := a.send("POST /accounts/7/withdrawals", `{"cents": 1}`)
 		assert.Equal(t, http.StatusServiceUnavailable, response.Code)
 		assert.NotContains(t, []string{"", "1"}, response.Header().Get("Retry-After"))
