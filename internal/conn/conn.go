@@ -52,6 +52,7 @@ type Conn struct {
 	requests []request // kept from batch to batch, for their memory
 	cmds     []*redis.Cmd
 
+	dialled  time.Time // when its dial began
 	answered time.Time // when its last request ended well
 	failure  error     // of its last request, which is the end of it
 
@@ -61,8 +62,8 @@ type Conn struct {
 	retired bool
 }
 
-func (d *dialer) newConn(raw net.Conn) *Conn {
-	c := &Conn{dialer: d, socket: &socket{Conn: raw}}
+func (d *dialer) newConn(raw net.Conn, dialled time.Time) *Conn {
+	c := &Conn{dialer: d, socket: &socket{Conn: raw}, dialled: dialled}
 	c.client = clientOn(*d.options, c.socket, &c.ready)
 	return c
 }
@@ -73,10 +74,11 @@ func (c *Conn) close() {
 	}
 }
 
-// BrokeWhileIdle reports whether the connection had worked, and failed at once on its next use.
+// BrokeWhileIdle reports whether the connection is older than its request, and failed at once.
 // A load balancer or the server may have dropped it long ago, so that says nothing of a new one.
 func (c *Conn) BrokeWhileIdle() bool {
-	return c.socket != nil && c.failure != nil && !c.answered.IsZero() && !errors.Is(c.failure, os.ErrDeadlineExceeded)
+	older := !c.answered.IsZero() || c.dialled.Before(c.taken)
+	return c.socket != nil && c.failure != nil && older && !errors.Is(c.failure, os.ErrDeadlineExceeded)
 }
 
 // Do sends commands in one pipeline. An error means that the connection has failed: each

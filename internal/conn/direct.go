@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -84,7 +85,7 @@ func (d *dialer) Visit(ctx context.Context, addr string, command ...string) (*re
 	if err != nil {
 		return nil, err
 	}
-	c := d.newConn(raw)
+	c := d.newConn(raw, time.Now())
 	defer c.close()
 	replies, err := c.Do(ctx, command)
 	if err != nil {

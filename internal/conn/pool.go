@@ -111,6 +111,7 @@ func (p *Pool) dialForWaiters() {
 	}
 	p.dialling = true
 	go func() {
+		began := time.Now()
 		raw, err := p.dial(p.ctx, true)
 		if err != nil {
 			p.fail(err, func(*waiter) bool { return true })
@@ -119,7 +120,7 @@ func (p *Pool) dialForWaiters() {
 		defer p.mu.Unlock()
 		p.dialling = false
 		if err == nil {
-			p.offer(p.newConn(raw))
+			p.offer(p.newConn(raw, began))
 		}
 		p.dialForWaiters()
 	}()
@@ -259,11 +260,12 @@ func (p *Pool) With(ctx context.Context, use func(*Conn) error) (*Conn, error) {
 
 // WithNew is With on a new connection. Through Sentinel or DNS, that leads to wherever the master is now.
 func (p *Pool) WithNew(ctx context.Context, use func(*Conn) error) (*Conn, error) {
+	began := time.Now()
 	raw, err := p.dial(ctx, false)
 	if err != nil {
 		return nil, Unsent{err}
 	}
-	c := p.newConn(raw)
+	c := p.newConn(raw, began)
 	if err := use(c); err != nil {
 		c.close()
 		return nil, err

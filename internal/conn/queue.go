@@ -59,9 +59,14 @@ func (q *Queue) Add(call script.Call) {
 	if len(q.calls) == fewCalls+1 {
 		q.crowded = time.Now()
 	}
-	if q.held == 0 || len(q.calls) >= q.BatchSize {
+	if q.batchReady() {
 		q.summon(q.Workers)
 	}
+}
+
+// batchReady is false while calls are gathering under Hold, whose end summons a worker.
+func (q *Queue) batchReady() bool {
+	return len(q.calls) > 0 && (q.held == 0 || len(q.calls) >= q.BatchSize)
 }
 
 // Hold lets calls gather for one batch, until any holder lets them go.
@@ -153,7 +158,7 @@ func (q *Queue) run() {
 			clear(batch)
 			q.mu.Lock()
 			q.finished, q.lastTook = true, time.Since(began)
-			sends = len(q.calls) > 0 && !q.coming
+			sends = q.batchReady() && !q.coming
 			q.coming = q.coming || sends
 		}
 		if !q.park() {

@@ -86,7 +86,7 @@ func TestMergedCallsEachGetTheirOwnAnswer(t *testing.T) {
 	e.lock(e.process())
 	e.admin.Set(e.ctx, "guard:{data}", "text", 0)
 	for _, forbidden := range []error{guard.ErrDenied, nil} {
-		rules := []any{"+@all", "&*", "~guard:{[^f]*"}
+		rules := []any{"+@all", "&*", "~guard:{[^f]*", "~" + noteKey} // without the note, it would wait for signs of a restart
 		if forbidden == nil {
 			rules = append(rules, "~*")
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -98,6 +99,7 @@ func TestNewClientIsToldOfARestart(t *testing.T) {
 }
 
 func (e *env) restart(server *memredis.Server, processes ...*process) {
+	synctest.Wait() // no request may run between the next two steps, which Redis takes at once
 	server.Forget()
 	e.admin.ScriptFlush(e.ctx)
 	for _, p := range processes {

@@ -93,7 +93,7 @@ func (r *Roster) View(now time.Time, standings []wire.Standing, grace time.Durat
 		}
 		switch {
 		case standing.Err != nil:
-			s.MayBeBack = s.RunID != "" && s.Unfit == nil && s.Young == nil && standing.Lag < timing.Skip && !wire.Final(standing.Err)
+			s.MayBeBack = s.RunID != "" && s.Unfit == nil && s.Young == nil && standing.Lag < timing.Absent && !wire.Final(standing.Err)
 		case standing.Lag >= timing.Absent:
 			s.Absent = lease.ErrNoAnswer
 		case !standing.Known:

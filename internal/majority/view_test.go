@@ -158,3 +158,10 @@ func TestShortfallWrapsTheCauseThatWillBeTheLastInTheWay(t *testing.T) {
 	}
 	require.EqualError(t, view.Shortfall([]error{errNetwork, nil, lease.ErrNoAnswer}), "1 of 3 servers count, and 2 must: a: network; c: no answer from Redis")
 }
+
+func TestFailingServerMayBeBackUnlessItHasLongBeenSilent(t *testing.T) {
+	for lag, want := range map[time.Duration]bool{0: true, timing.Skip: true, timing.Absent: false} {
+		view := new(majority.Roster).View(start, standings{lagging(failing(old("a")), lag), old("b"), old("c")}, time.Minute)
+		require.Equal(t, want, view.Servers[0].MayBeBack, lag)
+	}
+}

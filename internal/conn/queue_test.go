@@ -1,0 +1,30 @@
+package conn
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/guard/guard/internal/script"
+)
+
+func TestWorkerThatFinishesDoesNotSplitCallsThatAreGathering(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sizes := make(chan int)
+		q := NewQueue(QueueConfig{
+			Send:    func(take func() []script.Call) { sizes <- len(take()) },
+			Workers: 1, BatchSize: 10, Spawn: func(f func()) { go f() }, Stop: t.Context().Done(),
+		})
+		q.Add(script.Call{})
+		synctest.Wait()
+
+		letGo := q.Hold()
+		q.Add(script.Call{})
+		assert.Equal(t, 1, <-sizes)
+		synctest.Wait()
+		q.Add(script.Call{})
+		letGo()
+		assert.Equal(t, 2, <-sizes)
+	})
+}
