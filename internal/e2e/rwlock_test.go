@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
@@ -82,5 +83,23 @@ func TestNestedReadDoesNotFreeTheWrite(t *testing.T) {
 			require.NoError(e, rw.WithRLock(e.ctx, check))
 			return check(0)
 		}))
+	})
+}
+
+func TestReaderDoesNotWaitForTheAnswerToTheOneAhead(t *testing.T) {
+	simulated(t, func(e *env) {
+		const oneWay = 10 * time.Millisecond
+		p := e.warm()
+		p.net.Delay(oneWay)
+		read := func() (took time.Duration) {
+			first := e.start(p.rw().WithRLockContext)
+			time.Sleep(time.Millisecond)
+			began := time.Now()
+			require.NoError(e, p.rw().WithRLock(e.ctx, func(int) error { took = time.Since(began); return nil }))
+			require.NoError(e, first.inside().finish())
+			return took
+		}
+		read() // which dials a second connection
+		assert.Equal(e, 2*oneWay, read())
 	})
 }

@@ -38,8 +38,11 @@ func (q *queued) peek(now time.Time, refused bool) (next time.Time) {
 
 // nameHolder adds a holder to an ErrBusy, if one is known.
 func (q *queued) nameHolder(err error) {
+	if err == nil {
+		return
+	}
 	var busy *Error
-	if err == nil || !errors.As(err, &busy) || !errors.Is(busy.Kind, ErrBusy) {
+	if !errors.As(err, &busy) || !errors.Is(busy.Kind, ErrBusy) {
 		return
 	}
 	if h, ok := q.waiter.Holder().(*holder); ok {

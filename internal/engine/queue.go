@@ -44,6 +44,11 @@ type queued struct {
 func (c *Call) queue(ctx context.Context) (*Hold, error) {
 	q := c.join()
 	defer q.leave()
+	if c.Reading && q.waiter.Contended { // a try overtakes nobody in Redis, and there is room for any number
+		q.waiter.OpenEarly(func() store.Claim {
+			return c.engine.store.Open(script.Request{Spec: c.Spec, Key: c.Key, Try: true}, nil)
+		})
+	}
 	q.inline = !q.waiter.Contended && hasTime(ctx) // otherwise a grant may be passed to it meanwhile
 	q.planPeek(ctx)
 	err := c.WaitForHolders(ctx, q, q.waiter.Wake, nil)
@@ -93,7 +98,6 @@ func (q *queued) advance(now time.Time, retry bool) (Progress, error) {
 	}
 	if !fits { // a ticket that can never be granted would stop the queue for everyone
 		q.dropClaims()
-		q.waiter.WithdrawBehind()
 		q.obstacle = line.ErrHeld
 		q.waiter.Report(q.obstacle, false)
 		return Progress{Refused: true, Passive: true}, nil

@@ -171,6 +171,21 @@ func (w *Waiter) OpenBehind(used int, open func(script.Spec) store.Claim) {
 	}
 }
 
+// OpenEarly opens a claim for a caller behind the head, without waiting for the head's answer.
+// That takes a line of callers like it who have all asked, and have met no obstacle.
+func (w *Waiter) OpenEarly(open func() store.Claim) {
+	l := w.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ahead := w.prev
+	if !w.inLine || ahead == nil || w.claim != nil || l.stopped() != nil {
+		return
+	}
+	if ahead.spec == w.spec && (ahead == l.head || ahead.claim != nil) {
+		w.claim = open()
+	}
+}
+
 // WithdrawBehind withdraws those claims. A head that has to queue must call it,
 // or it could wait for permits held by callers who wait for it.
 func (w *Waiter) WithdrawBehind() {

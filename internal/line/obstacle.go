@@ -13,6 +13,7 @@ func (w *Waiter) Report(obstacle error, ownTTL bool) {
 		w.obstacle = obstacle
 		return
 	}
+	w.withdrawBehind() // one that asked early may hold the lock that the head now waits for
 	if !ownTTL {
 		l.onlyTTL = 0
 	} else if l.onlyTTL != w.spec.TTL {

@@ -10,13 +10,21 @@ import (
 //go:embed lua/*.lua
 var files embed.FS
 
-// load returns a script with the shared code in place of its include lines.
+// load returns a script with each shared file in place of the first line that includes it.
 // Short paths come before lock.lua, since even defining its functions takes time.
-func load(name string) *Script {
-	includes := strings.NewReplacer("--include lock.lua", read("lock.lua"), "--include lone.lua", read("lone.lua"),
-		"--include record.lua", read("record.lua"), "--include readers.lua", read("readers.lua"),
-		"--include requests.lua", read("requests.lua"))
-	return &Script{source: includes.Replace(read(name))}
+func load(name string) *Script { return &Script{source: expand(name, map[string]bool{})} }
+
+func expand(name string, included map[string]bool) string {
+	if included[name] {
+		return ""
+	}
+	included[name] = true
+	parts := strings.Split(read(name), "\n--include ")
+	for i := 1; i < len(parts); i++ {
+		shared, _, _ := strings.Cut(parts[i], "\n")
+		parts[i] = expand(shared, included) + parts[i][len(shared):]
+	}
+	return strings.Join(parts, "\n")
 }
 
 // forOneKey marks an Express script that stands in only for calls of one key.

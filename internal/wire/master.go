@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// With two batches in flight a lone call rarely waits for another's
+	// With a few batches in flight a call rarely waits for another's
 	// round trip, and under load calls still pile up into large batches.
-	steadyBatches = 2
+	steadyBatches = 4
 	batchSize     = 256
 
 	// While a server answers nothing, more connections would only be more to wait on.

@@ -10,10 +10,7 @@ local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
 
-local key = KEYS[1]
-local clock = redis.call('time')
-local micros = clock[1] * 1000000 + clock[2]
-local now = math.floor(micros / 1000)
+--include start.lua
 
 local lock                     -- the header
 local caller                   -- id of the ticket that this script acts for
@@ -281,11 +278,6 @@ local function inChunks(command, items)
   end
 end
 
--- Over maxmemory, Redis refuses HSET unless the script has already written.
-local function allowWritesOverMaxmemory()
-  redis.call('hdel', key, '~none')
-end
-
 -- save writes the lock and then sends the messages. Unless it deletes the key
 -- it always writes, which is what makes a WAIT after it cover the ticket.
 local function save(overMaxmemory)
@@ -382,12 +374,4 @@ local function stamp(t, token, runs)
   if token < (tonumber(stamped) or 0) then return end -- a later stamp has overtaken it
   t.about = string.format('%s,%s,%d', described, candidate, token) .. (runs and ',' .. runs or rest)
   putTicket(t)
-end
-
--- wroteAlready reports whether a ticket was the last to write a record. If so
--- it writes again, so that a WAIT after the script covers the record.
-local function wroteAlready(record, id)
-  if redis.call('hget', record, 'writer') ~= id then return false end
-  redis.call('hset', record, 'writer', id)
-  return true
 end

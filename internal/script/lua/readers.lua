@@ -19,19 +19,24 @@ local function without(list, id, time)
   return table.concat(rest)
 end
 
--- trim sets a record's expiry. One that nobody can read loses its data at once. The
--- rest stays for the given ms, so that a repeat of a script finds what the first did.
-local function trim(record, receipt)
-  local kept, stale, readers = unpack(redis.call('hmget', record, 'kept', 'stale', 'readers'))
+local function decimal(n) return string.format('%d', n) end
+
+-- trimTo sets a record's expiry, given three of its fields. One that nobody can read loses its data
+-- at once. The rest stays for the given ms, so that a repeat of a script finds what the first did.
+local function trimTo(record, receipt, kept, stale, readers)
   local needed = 0
   for deadline in string.gmatch(readers, '=(%d+)') do needed = math.max(needed, tonumber(deadline)) end
-  redis.call('hset', record, 'needed', string.format('%d', needed))
+  redis.call('hset', record, 'needed', decimal(needed))
   local left = math.max(needed, kept == '0' and 0 or math.ceil(stale / 1000)) - now
   if left <= 0 then
     redis.call('hset', record, 'data', '', 'chain', '', 'at', '0', 'absent', '', 'kept', '0')
     left = receipt
   end
-  redis.call('pexpire', record, string.format('%d', left))
+  redis.call('pexpire', record, decimal(left))
+end
+
+local function trim(record, receipt)
+  trimTo(record, receipt, unpack(redis.call('hmget', record, 'kept', 'stale', 'readers')))
 end
 
 -- listsReaders is false for a record that an earlier release has written.
