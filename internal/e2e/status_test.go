@@ -69,7 +69,8 @@ func TestStatusDescribesEveryDeploymentAndNamesAMasterThatIsDown(t *testing.T) {
 
 				down := d.Masters[len(d.Masters)-1]
 				strike(down)
-				for _, p := range []*process{p, e.open(urlOf(d))} { // one that knew it, and one that never did
+				// One Client knew it, and one never did. That one has to wait until the rest of a quorum is a TTL old.
+				for _, p := range []*process{p, e.open(urlOf(d), guard.TTL(ttl))} {
 					status = e.statusOnce(p, "one server fails", func(s guard.Status) bool {
 						nameless := len(d.Sentinels) > 0 && onlyFailing("")(s)
 						return (nameless || onlyFailing(down.Addr)(s)) && (s.Err == nil) == (plan.Quorum > 0)

@@ -51,7 +51,7 @@ func TestQuorumFlawsAreFound(t *testing.T) {
 		"no minority is heeded":   {flaw{heedsNoMinority: true}, "MinHold", 928},
 		"any clock counts":        {flaw{anyClockCounts: true}, "token order", 1490},
 		"no stamp":                {flaw{noStamp: true}, "token order", 36},
-		"no token is reserved":    {flaw{reservesNoTokens: true}, "token order", 80},
+		"no token is reserved":    {flaw{reservesNoTokens: true}, "token order", 664},
 		"clients differ in order": {flaw{ownOrder: true}, "progress", 3},
 		"a waiter does not queue": {flaw{neverQueues: true}, "starvation", 9},
 	} {
