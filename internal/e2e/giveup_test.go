@@ -48,10 +48,10 @@ func TestShortMaxWaitStillGetsAFreeLock(t *testing.T) {
 func TestMaxWaitEndsEveryWaitWhileRedisHangs(t *testing.T) {
 	simulated(t, func(e *env) {
 		p := e.warm()
-		p.net.Stall(redistest.All)
-		defer p.net.Heal()
 		for kind, wait := range e.waits(p) {
 			for _, policy := range []guard.Option{guard.Label(""), stopAfter(1)} {
+				// Each hang is shorter than the read timeout, which would be a failure, and end a wait whose Backoff has stopped.
+				p.net.Stall(redistest.All)
 				var group sync.WaitGroup
 				for _, d := range []time.Duration{time.Second, 100 * time.Millisecond, 300 * time.Millisecond} { // each behind the last
 					group.Go(func() {
@@ -63,6 +63,8 @@ func TestMaxWaitEndsEveryWaitWhileRedisHangs(t *testing.T) {
 					e.settle()
 				}
 				group.Wait()
+				p.net.Heal()
+				e.settleFor(time.Second)
 			}
 		}
 	})
