@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -25,8 +27,18 @@ func (q *quorum) passedOn(p *peer, opts ...guard.Option) (before, last *call) {
 	}
 	q.wait(last.entered)
 	require.Equal(q, first.token()+2, last.token())
-	require.Len(q, q.members[0].counts(), 1)
+	synctest.Wait()
+	require.Len(q, q.owners(), 1)
 	return before, last
+}
+
+// owners returns those that hold on any server. A grant needs only a majority.
+func (q *quorum) owners() map[string]string {
+	all := map[string]string{}
+	for _, m := range q.members {
+		maps.Copy(all, m.counts())
+	}
+	return all
 }
 
 func TestQuorumGrantServesTheCallersInLine(t *testing.T) {
