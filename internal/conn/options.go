@@ -21,6 +21,14 @@ var notForLocks = regexp.MustCompile(`^(ClientSideCache|CommandMetadata|AutoPipe
 // noDeadlines is go-redis's timeout for connections that cannot have one, such as SSH tunnels.
 const noDeadlines = -2
 
+// CopyOptions returns a client's options, less those that would dial, or that point to state which the client changes.
+func CopyOptions(client *redis.Client) redis.Options {
+	o := *client.Options()
+	o.PushNotificationProcessor, o.MinIdleConns = nil, 0
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
+	return o
+}
+
 // ownOptions returns the user's options as they suit a client with one connection.
 func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 	fields := reflect.ValueOf(&o).Elem()
@@ -33,10 +41,9 @@ func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 		}
 	}
 	o.Protocol = 2 // so that nothing but a reply can arrive
-	o.PushNotificationProcessor, o.Limiter, o.DisableIdentity = nil, nil, true
-	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
+	o.Limiter, o.DisableIdentity = nil, true
 	o.MaxRetries = -1 // only the sender of a call can tell what a repeat's reply means
-	o.PoolSize, o.MinIdleConns, o.MaxIdleConns, o.MaxActiveConns = 1, 0, 0, 0
+	o.PoolSize, o.MaxIdleConns, o.MaxActiveConns = 1, 0, 0
 	if o.ReadTimeout < 0 || o.WriteTimeout < 0 { // as NewClient leaves noDeadlines
 		o.ReadTimeout, o.WriteTimeout = noDeadlines, noDeadlines
 		return &o

@@ -47,7 +47,7 @@ func NewPool(ctx context.Context, config Config) *Pool {
 	p := &Pool{dialer: dialer{Config: config}, ctx: ctx}
 	context.AfterFunc(ctx, p.close)
 	if client, ok := config.User.(*redis.Client); ok {
-		p.options = ownOptions(*client.Options(), config.AckTimeout)
+		p.options = ownOptions(CopyOptions(client), config.AckTimeout)
 	}
 	return p
 }

@@ -121,8 +121,8 @@ func (c *cluster) masterAt(addr string, namedBy *master) *master {
 	n := c.nodes[addr]
 	if n == nil {
 		// A node that is importing its first slot is in no slot map, so the cluster client has no way to hand it out.
-		options := *namedBy.pool.User.(*redis.Client).Options()
-		options.Addr, options.PushNotificationProcessor, options.MinIdleConns = addr, nil, 0
+		options := conn.CopyOptions(namedBy.pool.User.(*redis.Client))
+		options.Addr = addr
 		template := c.rdb.Options().NewClient(&options)
 		_ = template.Close() // only its options are needed
 		n = c.add(template)
