@@ -276,7 +276,7 @@ func TestNewNodeInThePlaceOfALostMasterHasRestarted(t *testing.T) {
 
 	lost := cluster.MasterOf(key)
 	var slots []any
-	for _, served := range lost.Admin.ClusterSlots(e.ctx).Val() {
+	for _, served := range lost.Admin.ClusterSlots(e.ctx).Val() { //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 		for slot := served.Start; slot <= served.End && served.Nodes[0].Addr == lost.Addr; slot++ {
 			slots = append(slots, slot)
 		}

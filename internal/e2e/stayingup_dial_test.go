@@ -129,7 +129,7 @@ func TestRenewalLeavesASilentClusterMasterOnceItIsReplaced(t *testing.T) {
 	master, other := cluster.MasterOf(key), otherMaster(cluster)
 	replica := cluster.ReplicaOf(master)
 	// go-redis might otherwise ask the silent node for the map.
-	slots := func(ctx context.Context) ([]redis.ClusterSlot, error) { return other.Admin.ClusterSlots(ctx).Result() }
+	slots := func(ctx context.Context) ([]redis.ClusterSlot, error) { return other.Admin.ClusterSlots(ctx).Result() } //nolint:staticcheck // the option takes its reply
 	p := e.owning(redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: slots}))
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
 	const lease = 9 * time.Second

@@ -65,7 +65,7 @@ func TestMigrationLooksAsOnRedis(t *testing.T) {
 		s.do("master", "exists", firstKey, "c")
 		s.do("target", "hget", firstKey, "a")
 		s.do("replica", "hget", firstKey, "a")
-		slots := s.client("master").ClusterSlots(context.Background()).Val()
+		slots := s.client("master").ClusterSlots(context.Background()).Val() //nolint:staticcheck // older go-redis asks this
 		s.record("%d ranges, of which the first is %s", len(slots), fmt.Sprint(slots[0].Start, slots[0].End, " ", slots[0].Nodes[0].Addr, " ", slots[0].Nodes[1].Addr))
 
 		s.act("move one key")
