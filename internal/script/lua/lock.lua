@@ -17,6 +17,7 @@ local caller                   -- id of the ticket that this script acts for
 local owners, tickets = {}, {} -- records by id; false if absent
 local pending = {}             -- field -> its record or value; false to delete it
 local outbox = {}
+local unfinished               -- admit has reached its bound
 
 -- Records. Numbers go through %d, since '..' keeps only 14 digits. Users' text
 -- goes last and through '..', since %s stops at a NUL. '+ 0' is a cheap tonumber.
@@ -238,6 +239,16 @@ local function wake(n)
   end
 end
 
+-- wakeLast has the last waiter that is alive ask again.
+local function wakeLast()
+  local o = getOwner(lock.tail)
+  for _ = 1, MAX_GRANTS do
+    if not o then return end
+    if not abandoned(firstTicket(o)) then return tell(firstTicket(o), 'check') end
+    o = getOwner(o.prev)
+  end
+end
+
 -- admit is the only place where a queued owner becomes a holder. It leaves
 -- deadlines alone, so a late message cannot make a client trust a ticket longer.
 local function admit()
@@ -261,7 +272,10 @@ local function admit()
       return
     end
   end
+  unfinished = true
   wake(1) -- whose script carries on from here
+  local head = getOwner(lock.head)
+  if head and abandoned(firstTicket(head)) then wakeLast() end -- or nobody would, since waiters do not poll
 end
 
 -- handOn releases a ticket.
@@ -314,9 +328,9 @@ local function save(overMaxmemory)
   end
 end
 
--- untilDue is the time in ms until a ticket may expire; 0 in mid-sweep.
+-- untilDue is the time in ms until a ticket may expire; 0 if a sweep or admit is unfinished.
 local function untilDue()
-  if lock.cursor ~= '0' then return 0 end
+  if lock.cursor ~= '0' or unfinished then return 0 end
   return math.max(lock.due - now, 1)
 end
 
