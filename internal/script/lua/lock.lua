@@ -336,11 +336,16 @@ end
 
 -- answer says how a request stands. Its fifth part is a sum of flags. 1 is for quorums: it tells a waiter
 -- that a stranded holder is in its way, and a holder that the head of the queue is topping up.
--- 2 tells a waiter that its Client is subscribed, and so will get a message.
+-- 2 tells a waiter that its Client is subscribed and scripts may publish, so that it will get a message.
 local function answer(status, token, heard)
   local stranded = token == 0 and lock.stranded and getOwner(lock.stranded)
   local flagged = stranded and stranded.token > 0 or token > 0 and lock.topUp == lock.head
   return {status, token, untilDue(), lock.used, (flagged and 1 or 0) + (heard and 2 or 0)}
+end
+
+-- mayPublish is true where the server cannot say, as before Redis 7.
+local function mayPublish(channel)
+  return not redis.acl_check_cmd or select(2, pcall(redis.acl_check_cmd, 'publish', channel, '')) == true
 end
 
 -- standing returns the answer for the caller's ticket, and notes whether a waiter is listening.
@@ -350,7 +355,7 @@ local function standing(t)
     t.state = (listeners(t.channel) or 0) > 0 and HEARD or 'plain'
     putTicket(t)
   end
-  return answer(token > 0 and 'granted' or 'queued', token, token == 0 and t.state == HEARD)
+  return answer(token > 0 and 'granted' or 'queued', token, token == 0 and t.state == HEARD and mayPublish(t.channel))
 end
 
 -- report saves the lock and replies with the state of the caller's ticket.
