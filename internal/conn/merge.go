@@ -79,7 +79,7 @@ func (s *Scripts) split(b *Batch, parts []int, reply any, err error) {
 		if n < len(values) && values[n] != int64(0) {
 			b.Results[i] = Result{Value: values[n]}
 		} else {
-			b.Results[i] = Result{Err: ErrAgain}
+			b.Results[i] = Result{Err: ErrAgain, MergedErr: err}
 		}
 	}
 }

@@ -20,7 +20,7 @@ var (
 	// ErrOtherServer says that the server that answered is not the one that the scripts are for.
 	ErrOtherServer = errors.New("another server has answered")
 
-	// ErrAgain is the Result of a call that has not run, and must be sent again without Express.
+	// ErrAgain is the Result of a call that has no reply of its own, and must be sent again without Express.
 	ErrAgain = errors.New("the call must be sent again")
 )
 
@@ -84,6 +84,8 @@ func (b *Batch) Reset() {
 type Result struct {
 	Value any
 	Err   error
+
+	MergedErr error // with ErrAgain, that of the script that stood in for the call
 }
 
 // request is a call on the wire.
@@ -203,6 +205,6 @@ func (s *Scripts) deliver(b *Batch, r *request) {
 	if r.parts != nil {
 		s.split(b, r.parts, value, err)
 	} else {
-		b.Results[r.index] = Result{value, err}
+		b.Results[r.index] = Result{Value: value, Err: err}
 	}
 }

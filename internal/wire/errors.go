@@ -38,6 +38,12 @@ func notRun(err error) bool {
 		redis.IsLoadingError(err) || redis.IsTryAgainError(err) || redis.IsClusterDownError(err)
 }
 
+// mayHaveRunMerged reports whether a merged script may have run despite its error, as when a proxy has given up on the reply.
+func mayHaveRunMerged(err error) bool {
+	return conn.FromRedis(err) && !notRun(err) && !Denied(err) && !says(err, "oom") &&
+		!redis.HasErrorPrefix(err, "ASK ") && !redis.HasErrorPrefix(err, "CROSSSLOT")
+}
+
 // unknownCommand is how proxies, and servers that renamed it, refuse a command.
 func unknownCommand(err error) bool {
 	return says(err, "unknown command") || says(err, "unsupported command")

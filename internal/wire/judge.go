@@ -68,6 +68,7 @@ type judgement struct {
 func (j *judgement) judge(call *script.Call, result conn.Result) {
 	reply := script.Reply{Value: result.Value, Resent: call.Resent || j.resent}
 	if result.Err != nil {
+		call.Resent = call.Resent || mayHaveRunMerged(result.MergedErr)
 		j.onError(call, reply, result.Err)
 		return
 	}
