@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -159,11 +160,13 @@ func (q *quorum) untilMissing(p *peer, missing ...*member) {
 }
 
 // untilHeldEverywhere waits until the only holder has a ticket on every server.
+// untilHeldEverywhere waits for one owner, since a waiter may get a server that has come back before the holder does.
 func (q *quorum) untilHeldEverywhere() {
 	q.Helper()
-	for _, m := range q.members {
-		q.until("the server has the hold", func() bool { return len(m.counts()) == 1 })
-	}
+	q.until("every server has the same hold", func() bool {
+		first := q.members[0].counts()
+		return len(first) == 1 && !slices.ContainsFunc(q.members, func(m *member) bool { return !maps.Equal(m.counts(), first) })
+	})
 }
 
 func (q *quorum) untilAllFree() {
