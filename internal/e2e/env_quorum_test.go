@@ -17,6 +17,7 @@ import (
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/memredis"
 	"github.com/guard/guard/internal/redistest"
+	"github.com/guard/guard/internal/script"
 )
 
 // quorum is one test's independent servers.
@@ -167,6 +168,16 @@ func (q *quorum) untilHeldEverywhere() {
 		first := q.members[0].counts()
 		return len(first) == 1 && !slices.ContainsFunc(q.members, func(m *member) bool { return !maps.Equal(m.counts(), first) })
 	})
+}
+
+// untilHolderCountsAll waits until a live holder has heard of each server's grant, which its stamp then says.
+func (q *quorum) untilHolderCountsAll() {
+	q.Helper()
+	q.untilHeldEverywhere()
+	for i, m := range q.members {
+		run, next := script.ShortRunID(m.info("run_id")), q.members[(i+1)%len(q.members)]
+		q.until("the holder names the server", func() bool { return strings.Contains(strings.Join(next.admin.HVals(q.ctx, key).Val(), " "), run) })
+	}
 }
 
 func (q *quorum) untilAllFree() {

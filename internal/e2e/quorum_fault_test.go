@@ -62,7 +62,7 @@ func TestQuorumHoldOutlastsARollingRestart(t *testing.T) {
 		waiter := q.start(q.warmPeer().guard().WithLockContext)
 		q.untilWaiters(p, 1)
 		for _, m := range q.members {
-			q.untilHeldEverywhere()
+			q.untilHolderCountsAll()
 			m.restart()
 			q.untilMissing(p, m)
 			q.untilMissing(p)
