@@ -100,6 +100,7 @@ func TestChaos(t *testing.T) {
 				holds.Add(int64(total - counted))
 				counted = total
 			}
+			t.Logf("%s: %d faults, %d holds", name, len(slices.Concat(slices.Collect(maps.Values(pauses))...)), counted)
 			for _, found := range f.violations() {
 				t.Error(found)
 			}
