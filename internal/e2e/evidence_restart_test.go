@@ -150,3 +150,12 @@ func TestSnapshotFromAnEarlierRunShowsARestart(t *testing.T) {
 		})
 	}
 }
+
+// To its master, a replica that has been promoted looks like one that has died.
+func TestFirstClientOfASentinelMasterMissesItsReplica(t *testing.T) {
+	e := lengthy(t)
+	m := e.monitor(1, aged)
+	m.replicas[0].Kill()
+	e.until("the master lists no replica", func() bool { return e.server.Says("connected_slaves:0") })
+	require.ErrorContains(e, e.process().guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()), "0 of 1 replicas")
+}

@@ -41,6 +41,7 @@ type Server struct {
 	Promoted     Maybe  // it has its data from a master whose replica it was
 
 	LoadedData    bool // it has read data from a file or a master
+	HasBacklog    bool // it keeps its latest writes for replicas, as it does for an hour after the last has gone
 	DeniedResyncs bool // a replica has come to it with a history that it does not have
 
 	InCluster    Maybe
@@ -56,6 +57,7 @@ func (i Info) Server(received time.Time) Server {
 		Started: received.Add(-uptime),
 		Replica: i.Text("role") == "slave", Following: i.Text("master_link_status") == "up",
 		ReplID: i.id("master_replid"), FormerID: i.id("master_replid2"), FormerOffset: i.number("second_repl_offset"),
+		HasBacklog:    i.Text("repl_backlog_active") == "1",
 		DeniedResyncs: i.number("sync_partial_err") > 0,
 		KeepsScripts:  strings.HasPrefix(i.Text("redis_version"), "6."),
 	}

@@ -74,7 +74,13 @@ func (m *Master) takeRecord(f *probe.Facts, meeting bool) (expected int) {
 	// With age, a promoted master may come to look like one that has booted, so then it takes more.
 	hasSentinels := m.route.Sentinel || f.Sentinels > 0
 	booted := server.Promoted != probe.Yes && m.young() || server.Promoted == probe.No && (server.FormerID != "" || hasSentinels)
-	if !meeting || !booted || f.Record.RunID == "" {
+	if !meeting || !booted {
+		return 0
+	}
+	if f.Record.RunID == "" { // no Client has seen its replicas, but its backlog shows that it has had one
+		if hasSentinels && server.HasBacklog && len(f.List.Replicas) == 0 {
+			return 1
+		}
 		return 0
 	}
 	// Only numbers carry over, since it may be at a former replica's address.

@@ -112,6 +112,18 @@ func TestARestartedSentinelMasterMustBeConfirmed(t *testing.T) {
 	})
 }
 
+func TestABacklogShowsTheFirstClientThatAReplicaHasGone(t *testing.T) {
+	backlog := says("repl_backlog_active:1")
+	tell(t, stories{
+		"until the Sentinels vouch": {backlog, watchedBy(3), polls, lacksReplica, sentinelsName("m", 13, 15), until(16), lacksNoReplica},
+		"once":                      {backlog, watchedBy(3), polls, sentinelsName("m", 13, 15), until(17), newClient, polls, lacksNoReplica},
+		"not without one":           {watchedBy(3), polls, lacksNoReplica},
+		"not without Sentinels":     {backlog, polls, lacksNoReplica},
+		"not while it is there":     {backlog, watchedBy(3), has("a"), polls, lacksNoReplica},
+		"not on a successor":        {promotes("new"), backlog, watchedBy(3), polls, lacksNoReplica},
+	})
+}
+
 func TestAReplicaThatSentinelNeverPromotesNeedNotCount(t *testing.T) {
 	priority := func(n string) event {
 		return replicaSays("b:1", "role:slave\r\nmaster_replid:old1\r\nslave_priority:"+n)
