@@ -122,7 +122,7 @@ func setAndWait(addrs []string, _ workload) client {
 	}, closer(rdb)}
 }
 
-func redsyncClient(addrs []string, _ workload) client {
+func redsyncClient(addrs []string, w workload) client {
 	rdbs, closeAll := connect(addrs)
 	var pools []redsyncredis.Pool
 	for _, rdb := range rdbs {
@@ -135,7 +135,7 @@ func redsyncClient(addrs []string, _ workload) client {
 			return err
 		}
 		fn()
-		if unlocked, err := mutex.UnlockContext(ctx); !unlocked {
+		if unlocked, err := mutex.UnlockContext(ctx); !unlocked && !w.timesGaps { // a struck server may have been one of its two
 			return err
 		}
 		return nil
