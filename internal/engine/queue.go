@@ -110,6 +110,10 @@ func (q *queued) advance(now time.Time, retry bool) (Progress, error) {
 	}
 
 	status := q.claim.Status()
+	if status.State < lease.Granted && (due(&status.Due, now) || retry && q.shouldPoll(now, status)) {
+		q.claim.Check()
+		status = q.claim.Status() // an answer may have come meanwhile
+	}
 	if status.State != lease.Asking {
 		q.dropPlaceholder()
 	}
@@ -119,7 +123,7 @@ func (q *queued) advance(now time.Time, retry bool) (Progress, error) {
 	case lease.Ended:
 		return q.onEnded(now, status)
 	default:
-		return q.onWaiting(now, retry, status), nil
+		return q.onWaiting(now, status), nil
 	}
 }
 
@@ -159,11 +163,7 @@ func (q *queued) open(now time.Time, retry bool) Progress {
 	return Progress{}
 }
 
-func (q *queued) onWaiting(now time.Time, retry bool, status lease.Status) Progress {
-	if due(&status.Due, now) || retry && q.shouldPoll(now, status) {
-		q.claim.Check()
-		status = q.claim.Status()
-	}
+func (q *queued) onWaiting(now time.Time, status lease.Status) Progress {
 	if status.State == lease.Queued {
 		q.waiter.Represent(q.claim.Request().Owner.ID)
 	}
