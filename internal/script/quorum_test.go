@@ -222,3 +222,16 @@ func TestPassingStampReservesTokensUntilALaterOneSettles(t *testing.T) {
 		require.Greater(t, s.acquire(t, exclusive(script.Mutex, "b.1"), script.Granted), ahead+script.PassedOn)
 	})
 }
+
+// The withdrawal of the owner's earlier ticket may still be on its way, on another connection.
+func TestTopUpGoesToTheHeadEvenIfItsOwnerIsStillQueued(t *testing.T) {
+	onEachServer(t, func(t *testing.T, s *server) {
+		s.acquire(t, exclusive(script.Mutex, "holder.1"), script.Granted)
+		s.acquire(t, exclusive(script.Mutex, "waiter.1"), script.Queued)
+		earlier, topUp := exclusive(script.Mutex, "late.1"), exclusive(script.Mutex, "late.2")
+		s.acquire(t, earlier, script.Queued)
+		topUp.Owner, topUp.TopUp = earlier.Owner, true
+		s.acquire(t, topUp, script.Queued)
+		require.Equal(t, "late.1", s.members(t)[1].Owner)
+	})
+}

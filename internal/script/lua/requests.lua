@@ -39,6 +39,10 @@ local function ask(field, request, floor, mode, other)
   elseif request.weight >= o.weight then
     o.weight, o.limit = request.weight, request.limit
   end
+  if mode == 'topup' and o.token == 0 and lock.head ~= o.id then -- an earlier ticket has left it a place further back
+    dequeue(o)
+    enqueue(o, false)
+  end
 
   t = addTicket(request, o, now)
   admit()
