@@ -205,10 +205,21 @@ func TestALostLockChangesNothing(t *testing.T) {
 }
 
 func TestAnUnconfirmedChangeIsNotCalledSafeToRetry(t *testing.T) {
+	response := httptest.NewRecorder()
+	endpoint(func(*http.Request) (any, error) {
+		return nil, &guard.Error{Name: "account:7", Kind: guard.ErrUnknown, Cause: context.DeadlineExceeded, Ran: true}
+	}).ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/accounts/7/deposits", nil))
+	assert.Equal(t, http.StatusInternalServerError, response.Code)
+	assert.Contains(t, response.Body.String(), "the change may have been made")
+}
+
+func TestAChangeThatCannotReachRedisFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, b := startFleet(t, fetchRates)
+		a, b := startFleet(t, fetchRates)
 		b.during("account:7", func() { guardtest.Disconnect(t, b.client) })
-		assert.Contains(t, b.call("POST /accounts/7/deposits", euro), `500 {"error":"the change may have been made`)
+		// The store is in doubt only if it went out before the Client knew that its connection was dead.
+		assert.Regexp(t, "^(500 .*may have been made|503 .*nothing was changed)", b.call("POST /accounts/7/deposits", euro))
+		assert.Equal(t, `200 {"balance":0}`, a.call("GET /accounts/7", ""))
 	})
 }
 
