@@ -47,7 +47,7 @@ func TestYoungSuccessorCostsNoPause(t *testing.T) {
 		young := m.replicas[0]
 		young.Wipe()
 		young.RestartAsReplica(e.server)
-		e.until("the replica is in step again", func() bool { return young.Says("master_link_status:up") && !e.server.Says(",offset=0,") })
+		e.untilReplicating(young) // its link is up before the master streams to it
 		p := e.throughSentinels(m.sentinels, neverRenewed)
 		holder := e.lock(p)
 
