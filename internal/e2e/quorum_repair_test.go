@@ -164,8 +164,11 @@ func TestMinHoldThatOlderServersLackIsRemoved(t *testing.T) {
 		q.untilHeldEverywhere()
 		b.admin.Del(q.ctx, key)
 		c.admin.Del(q.ctx, key)
-		require.NoError(q, p.guard().WithLock(q.ctx, nothing))
-		has.untilTickets(0)
+		q.until("a call has removed it", func() bool { // a call does not hear a server that is slow just then
+			require.NoError(q, p.guard().WithLock(q.ctx, nothing))
+			q.settle()
+			return has.tickets() == 0
+		})
 	})
 }
 
