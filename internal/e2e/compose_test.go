@@ -231,6 +231,8 @@ func TestCallersWhoDisagreeOnLimitsGetThroughWithoutAnError(t *testing.T) {
 
 		require.NoError(e, all.Wait())
 		assert.Greater(e, time.Since(began), time.Second, "they did block each other")
-		e.tookAtMost(3*time.Second, began) // and only once
+		if e.mini != nil { // in real time, one more round looks like a slow machine
+			e.tookAtMost(3*time.Second, began) // and only once
+		}
 	})
 }

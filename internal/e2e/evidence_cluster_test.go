@@ -99,6 +99,52 @@ func TestLockSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
 	}
 }
 
+func TestLockSurvivesAFailoverOfBothEndsOfItsMigration(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.StartCluster(e, true)
+	holder := e.lock(e.inCluster(cluster, nil, neverRenewed))
+	source, target := cluster.MasterOf(key), otherMaster(cluster)
+	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
+	slot := source.Do("cluster", "keyslot", key).Val()
+	target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
+	source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
+	source.Do("migrate", target.Host(), target.Port(), key, 0, 5000)
+	for _, heir := range []*redistest.Server{targetsHeir, sourcesHeir} {
+		heir.Do("cluster", "failover")
+		e.untilAllName(cluster, heir)
+	}
+
+	rival := e.inCluster(cluster, nil)
+	e.requireKeptOut(rival)
+	e.requireUnavailable(rival, "finish the move")
+
+	cluster.Migrate(key, targetsHeir, func() {})
+	require.NoError(e, holder.Unlock())
+	require.NoError(e, rival.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+}
+
+// No Client reaches the restarted master, so it has no note to pass on.
+func TestReplicaThatARestartHasEmptiedAdmitsNobodyOnceItIsPromoted(t *testing.T) {
+	e := lengthy(t)
+	cluster, way := redistest.StartCluster(e, true), &redistest.Dialer{}
+	holder := e.lock(e.inCluster(cluster, way, neverRenewed))
+	master := cluster.MasterOf(key)
+	replica := cluster.ReplicaOf(master)
+	replica.Do("config", "set", "cluster-replica-no-failover", "yes")
+
+	way.CutOff()
+	master.Restart()
+	e.untilFollows(replica, master)
+	replica.Do("cluster", "failover", "takeover")
+	e.untilAllName(cluster, replica)
+	replica.Do("config", "set", "cluster-replica-no-failover", "no")
+	cluster.AwaitHealthy()
+	rival := e.inCluster(cluster, nil, neverRenewed)
+	e.requireKeptOut(rival)
+	e.requireUnavailable(rival, "has restarted")
+	require.NoError(e, holder.Context().Err())
+}
+
 func TestValueSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
 	t.Parallel()
 	for title, failOver := range clusterFailovers {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -29,7 +28,7 @@ var (
 func lengthy(t *testing.T) *env {
 	t.Helper()
 	redistest.SkipIfShort(t)
-	t.Parallel()
+	redistest.Parallel(t)
 	return &env{T: t, ctx: bounded(t)}
 }
 
@@ -145,10 +144,9 @@ func (e *env) monitor(replicas int, prepare func(*redistest.Server)) *monitored 
 		replica.Do("replicaof", e.server.Host(), e.server.Port())
 		m.replicas = append(m.replicas, replica)
 	}
-	e.until("the replicas are in step", func() bool {
-		list := e.admin.InfoMap(e.ctx, "replication").Val()["Replication"]
-		return list[fmt.Sprint("slave", replicas-1)] != "" && !e.server.Says(",offset=0,")
-	})
+	for _, replica := range m.replicas {
+		redistest.AwaitReplica(e, e.server, replica)
+	}
 	for range 3 {
 		sentinel := m.StartSentinel(e.server, 2*time.Second)
 		prepare(sentinel)

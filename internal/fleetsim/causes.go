@@ -45,8 +45,22 @@ func (s *sim) allCauses() []cause {
 		if f.Kind == simredis.Promotion && !f.Lossless {
 			all = append(all, cause{span: span{f.At, f.Until + settling + s.ttl}, costsHolds: true})
 		}
+		if f.Kind == simredis.Restart && s.kind == sentinel && f.Server == f.Server.Shard.Master {
+			all = append(all, cause{span: span{f.At, s.confirmedBy(f.Run)}})
+		}
 	}
 	return all
+}
+
+// confirmedBy returns by when a Client has stayed long enough to hear the Sentinels confirm a restarted master.
+func (s *sim) confirmedBy(run *simredis.Run) time.Duration {
+	at := s.Now() + time.Second
+	for _, visit := range run.Visits {
+		if heard := visit.First + otherReplica; visit.Last >= heard {
+			at = min(at, heard)
+		}
+	}
+	return at
 }
 
 // causeFor returns for how much of a span there was cause for a pause, and whether there was any for a loss.

@@ -33,7 +33,7 @@ func (s *sim) excuse(check Check, l *lock, earlier, later call) Excuse {
 	case check != LostStore && s.clocksToBlame(check, facts, later),
 		check != LostStore && l.migrated && s.clocksApart: // its deadlines and tokens have gone to another clock
 		return FarClocks
-	case slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return !f.Counted }):
+	case slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return !f.Counted || f.Disowned }):
 		return Uncounted
 	case s.hasProvider() && slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return f.Until > max(f.At, f.Dropped) }):
 		return NoReferee

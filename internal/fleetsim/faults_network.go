@@ -64,6 +64,12 @@ func (s *sim) hangDials(sh *simredis.Shard) {
 func (s *sim) killConnections(sh *simredis.Shard) {
 	sh.Master.KillClients()
 	s.mayPause(sh.Master, 200*time.Millisecond)
+	s.After(200*time.Millisecond, func() {
+		// A Sentinel client with a dialer of its own gives guard no way past go-redis, which is slow to give up on a Sentinel.
+		if slices.ContainsFunc(sh.Sentinels, func(sentinel *simredis.Server) bool { return !sentinel.Running() }) {
+			s.mayPause(sh.Master, 3*time.Second)
+		}
+	})
 }
 
 func (s *sim) dropIdleConnections(sh *simredis.Shard) {

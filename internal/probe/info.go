@@ -33,7 +33,7 @@ type Server struct {
 	Started            time.Time // at the latest
 
 	Replica   bool
-	Following bool // it is a replica, and in touch with its master
+	Following string // if it is a replica and in touch with its master, that one's address
 
 	ReplID       string // names its history of writes
 	FormerID     string // the history that it continues, if any
@@ -55,11 +55,14 @@ func (i Info) Server(received time.Time) Server {
 	uptime := time.Duration(max(i.number("uptime_in_seconds")-1, 0)) * time.Second
 	s := Server{
 		Started: received.Add(-uptime),
-		Replica: i.Text("role") == "slave", Following: i.Text("master_link_status") == "up",
-		ReplID: i.id("master_replid"), FormerID: i.id("master_replid2"), FormerOffset: i.number("second_repl_offset"),
+		Replica: i.Text("role") == "slave",
+		ReplID:  i.id("master_replid"), FormerID: i.id("master_replid2"), FormerOffset: i.number("second_repl_offset"),
 		HasBacklog:    i.Text("repl_backlog_active") == "1",
 		DeniedResyncs: i.number("sync_partial_err") > 0,
 		KeepsScripts:  strings.HasPrefix(i.Text("redis_version"), "6."),
+	}
+	if i.Text("master_link_status") == "up" {
+		s.Following = i.Text("master_host") + ":" + i.Text("master_port")
 	}
 	switch {
 	case i.id("run_id") != "":

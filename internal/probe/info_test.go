@@ -31,8 +31,8 @@ func TestServerIsKnownByItsRun(t *testing.T) {
 
 func TestServerTellsItsPast(t *testing.T) {
 	for fields, want := range map[string]probe.Server{
-		"":                                 {},
-		"role:slave master_link_status:up": {Replica: true, Following: true},
+		"": {},
+		"role:slave master_link_status:up master_host:h master_port:1":       {Replica: true, Following: "h:1"},
 		"role:master master_replid2:0000 second_repl_offset:-1":              {Promoted: probe.No, FormerOffset: -1},
 		"master_replid2:h second_repl_offset:1":                              {Promoted: probe.No, FormerID: "h", FormerOffset: 1},
 		"master_replid2:h second_repl_offset:2":                              {Promoted: probe.Yes, FormerID: "h", FormerOffset: 2, LoadedData: true},

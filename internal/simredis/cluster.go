@@ -180,6 +180,8 @@ func cluster(c *session, args []string) reply {
 		return bulk(n.id)
 	case "keyslot":
 		return integer(Slot(args[len(args)-1]))
+	case "getkeysinslot":
+		return n.keysInSlot(args[1])
 	case "slots":
 		return n.listSlots()
 	case "nodes":
@@ -188,6 +190,16 @@ func cluster(c *session, args []string) reply {
 		return n.summary()
 	}
 	return unknownSubcommand(args[0])
+}
+
+func (n *node) keysInSlot(slot string) reply {
+	found := array{}
+	for _, key := range n.keys.sorted() {
+		if strconv.Itoa(Slot(key)) == slot && n.lookup(key) != nil {
+			found = append(found, bulk(key))
+		}
+	}
+	return found
 }
 
 func (n *node) summary() verbatim {

@@ -23,6 +23,7 @@ type Fact struct {
 	Counted  bool          // clients had to wait for the replica; see standing
 	Dropped  time.Duration // when the clients of Replaced may stop waiting for it, if they have no referee to ask
 	Lossless bool          // it was a HandOver
+	Disowned bool          // most Sentinels went on naming Replaced, while no replica counted for the promoted server
 
 	slots func(slot int) bool // nil outside a cluster
 }
@@ -112,6 +113,7 @@ func (s *Server) noteScript() {
 // when it has been away for so long, while the referees still knew the master.
 type standing struct {
 	counts       bool
+	with         *Run // the master's, when it last came to count
 	inStep, away time.Duration
 }
 
@@ -131,13 +133,18 @@ func (sh *Shard) inStep(s *Server) bool {
 func (sh *Shard) countReplicas() {
 	for _, s := range sh.Servers {
 		if s.standing.inStep >= countsAfter && sh.inStep(s) {
-			s.standing.counts, s.standing.away = true, 0
+			s.standing.counts, s.standing.with, s.standing.away = true, sh.Master.run, 0
 		}
 	}
 }
 
 func (sh *Shard) judgeReplicas() {
 	m := sh.Master
+	if f := sh.promotion; f != nil && sh.world.Now()-f.At > replicaStays && !sh.vouchedFor(m) {
+		namesFormer := count(sh.Sentinels, func(s *Server) bool { return s.Running() && s.sentinel.master == f.Replaced })
+		alone := !slices.ContainsFunc(sh.Servers, func(s *Server) bool { return s.standing.with == m.run })
+		f.Disowned = f.Disowned || alone && 2*namesFormer > len(sh.Sentinels)
+	}
 	for _, s := range sh.Servers {
 		if s == m {
 			continue

@@ -136,6 +136,9 @@ func (s *Server) connectToMaster() {
 		return
 	}
 	m.fullSyncs++
+	if s.standing.with != m.run { // a restarted master's clients see that it is loading, and so has not been promoted
+		s.standing.counts = false
+	}
 	m.run.Copied = cmp.Or(m.run.Copied, m.world.Now())
 	if s.streaming { // it has asked to go on from a history of its own
 		m.stats.deniedResyncs++

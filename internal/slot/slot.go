@@ -105,6 +105,15 @@ func (s *Set) Add(first, last int) {
 // Has reports whether a slot is in the set.
 func (s *Set) Has(slot int) bool { return s[slot/64]>>(slot%64)&1 == 1 }
 
+// All yields the slots in order.
+func (s *Set) All(yield func(int) bool) {
+	for slot := range Count {
+		if s.Has(slot) && !yield(slot) {
+			return
+		}
+	}
+}
+
 // Len returns how many slots are in the set.
 func (s *Set) Len() (n int) {
 	for _, word := range s {

@@ -164,7 +164,7 @@ func (m *Master) onReplicasAsked(in ReplicasAsked) {
 			m.replicas.SeePriority(m.now, addr, info.Priority())
 		}
 	}
-	m.compareAges(in.Infos)
+	m.lookAtReplicas(in.Infos)
 }
 
 func (m *Master) viewReplicas(v *View) {

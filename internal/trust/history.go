@@ -154,6 +154,9 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 	// Offsets go on rising through any number of failovers.
 	tooShort := server.FormerID != "" && server.FormerOffset <= earlier.Confirmed
 	loss := probe.Loss{At: wake.Later(server.Started, m.whileUnwatched()), By: probe.Restart, TTL: in.LongestHold}
+	if noted := lastRestart(in.Facts.Note); sameData == probe.No && noted.After(earlier.Heard) {
+		loss.At = noted // another Client saw the data go, and has the better date
+	}
 	switch {
 	case booted:
 		// It has been a master since it started, so a replica may have been promoted meanwhile.
@@ -178,6 +181,16 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 	}
 	m.signs.over = true
 	return expectedReplicas
+}
+
+// lastRestart returns when the master itself last lost data, if its note says.
+func lastRestart(note probe.Note) (at time.Time) {
+	for _, loss := range note.Losses {
+		if loss.By == probe.Restart && loss.Slots == nil {
+			at = wake.Later(at, loss.At)
+		}
+	}
+	return at
 }
 
 // sameOrigin reports whether a master has the data of an earlier one, going by the note in it.

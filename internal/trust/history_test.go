@@ -19,7 +19,7 @@ func knows(w *world) {
 var (
 	behind     = says("second_repl_offset:100")
 	missedStep = says("master_replid2:other second_repl_offset:500")
-	demoted    = says("role:slave master_link_status:up")
+	demoted    = says("role:slave master_link_status:up master_host:m master_port:1")
 	noNote     = refuses("hmget")
 	noHistory  = says("master_replid: master_replid2: second_repl_offset:")
 )
@@ -39,10 +39,16 @@ func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 		"a master from a snapshot": {
 			silence(5), reloads("new"), says("master_replid2:old1 second_repl_offset:101"), silence(10), polls, waitsUntil(35),
 		},
-		"an older stranger":                  {silence(10), boots("new"), startedAt(-1000), polls, waitsUntil(30)},
-		"a restart that is over":             {silence(5), boots("new"), silence(35), polls, enters},
-		"a stranger, after a long absence":   {silence(80), promotes("new"), missedStep, flushed, polls, waitsUntil(90)},
-		"a young one, after a long absence":  {silence(500), promotes("new"), startedAt(495), missedStep, flushed, polls, waitsUntil(525)},
+		"an older stranger":                 {silence(10), boots("new"), startedAt(-1000), polls, waitsUntil(30)},
+		"a restart that is over":            {silence(5), boots("new"), silence(35), polls, enters},
+		"a stranger, after a long absence":  {silence(80), promotes("new"), missedStep, flushed, polls, waitsUntil(90)},
+		"a young one, after a long absence": {silence(500), promotes("new"), startedAt(495), missedStep, flushed, polls, waitsUntil(525)},
+		"a restart that another has dated": {
+			anotherClient, silence(5), boots("mid"), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), firstClient, polls, enters, ttl(60), waitsUntil(65),
+		},
+		"but not an earlier one": {
+			anotherClient, boots("mid"), startedAt(-20), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), firstClient, polls, waitsUntil(80),
+		},
 		"two failovers, and the same note":   {silence(10), promotes("mid"), promotes("new"), polls, enters, losses(0)},
 		"two failovers, and no note to ask":  {silence(30), promotes("new"), missedStep, noNote, polls, enters, losses(0)},
 		"no time for two failovers":          {silence(29), promotes("new"), missedStep, noNote, polls, waitsUntil(59)},

@@ -71,6 +71,7 @@ type Master struct {
 	polling polling
 
 	onlyReplicas time.Time // since when Sentinel has named replicas, if it has never named a master
+	namedMaster  string    // by the latest hello
 
 	view View
 }
@@ -99,7 +100,7 @@ func (m *Master) Step(now time.Time, in Observation) (View, Actions) {
 	case TicketGone:
 		m.onTicketGone(in.TTL)
 	case Hello:
-		m.replicas.Hear(now, string(in))
+		m.namedMaster = m.replicas.Hear(now, string(in))
 	case HellosRefused:
 		m.onHellosRefused(in.Err)
 	case ReplicasAsked:
@@ -181,7 +182,7 @@ func (m *Master) onSurveyed(in Surveyed) {
 		expected = m.meet(in)
 	}
 	if f.Server.Replica {
-		m.lookForDrained(f)
+		m.lookForDemoted(f)
 	} else {
 		m.takeFacts(f, meeting, expected)
 	}

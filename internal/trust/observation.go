@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/probe"
+	"github.com/guard/guard/internal/slot"
 )
 
 // Observation is something that has been seen of a master.
@@ -58,7 +59,8 @@ type (
 		Term  int
 		Slots *Slots
 		Peers []*View
-		Err   error // why one is lacking
+		Taken slot.Set // those of the Slots in which a promoted peer has keys of ours
+		Err   error    // why an answer is lacking
 	}
 
 	// Tick only lets time pass.

@@ -156,10 +156,16 @@ func TestTicketsAskAgainWhenWhatTheyWereToldChanges(t *testing.T) {
 
 func TestSentinelThatNamesOnlyReplicasIsUnsuitable(t *testing.T) {
 	gets := func(want error) event { return func(w *world) { require.ErrorIs(w, w.view.NotMaster(w.now), want) } }
+	names := func(host string) event { return observes(trust.Hello("s,1,id,1,name," + host + ",1,1")) }
+	listens := func(w *world) { require.True(w, w.view.WantsHellos) }
 	tell(t, stories{
-		"after a while":              {viaSentinel, demoted, until(5.9), gets(trust.ErrReplica), until(6), gets(trust.ErrUnsuitable)},
-		"not without Sentinel":       {demoted, until(9), gets(trust.ErrReplica)},
-		"not if its master is gone":  {viaSentinel, says("role:slave"), until(9), gets(trust.ErrReplica)},
-		"not once it named a master": {viaSentinel, demoted, polls, says("role:master"), polls, demoted, until(9), gets(trust.ErrReplica)},
+		"after a while":                      {viaSentinel, demoted, polls, listens, names("m"), until(5.9), gets(trust.ErrReplica), until(6), gets(trust.ErrUnsuitable)},
+		"not if they take it for the master": {viaSentinel, demoted, polls, names("itself"), until(9), gets(trust.ErrReplica)},
+		"nor if they are not heard": {viaSentinel, says("role:slave"), until(9), gets(trust.ErrReplica), func(w *world) {
+			require.ErrorContains(w, w.view.NotMaster(w.now), "ReplicaOnly")
+		}},
+		"not without Sentinel":       {demoted, polls, names("m"), until(9), gets(trust.ErrReplica)},
+		"not if its master is gone":  {viaSentinel, demoted, says("master_link_status:down"), polls, names("m"), until(9), gets(trust.ErrReplica)},
+		"not once it named a master": {viaSentinel, demoted, polls, says("role:master"), polls, demoted, polls, names("m"), until(9), gets(trust.ErrReplica)},
 	})
 }

@@ -78,12 +78,12 @@ func (r *Replicas) SeePongs(pongs []time.Time) {
 	}
 }
 
-// Hear takes in a Sentinel's hello:
+// Hear takes in a Sentinel's hello, and returns the address of the master in it. A hello is:
 // ip,port,id,current epoch,name,master's ip,master's port,config epoch.
-func (r *Replicas) Hear(now time.Time, hello string) {
+func (r *Replicas) Hear(now time.Time, hello string) (master string) {
 	words := strings.Split(hello, ",")
 	if len(words) != 8 {
-		return
+		return ""
 	}
 	earlier, heard := r.referee.hellos[words[2]], hellos{text: hello, master: words[5] + ":" + words[6], last: now}
 	namesReplica := slices.ContainsFunc(r.members, func(m *member) bool { return probe.Announced(m.Addr) == heard.master })
@@ -103,6 +103,7 @@ func (r *Replicas) Hear(now time.Time, hello string) {
 		r.referee.hellos = map[string]hellos{}
 	}
 	r.referee.hellos[words[2]] = heard
+	return heard.master
 }
 
 func isIP(host string) bool {
@@ -177,6 +178,9 @@ func (r *Replicas) Settle(now time.Time) {
 // shortfall is the pause after a write that too few replicas have.
 func (r *Replicas) shortfall(now time.Time, acked, needed int) *Pause {
 	p := &Pause{Reason: ReplicaMissing, Text: fmt.Sprintf("%d of %d replicas acknowledged within AckTimeout; ", acked, needed)}
+	if missing := r.addrs(is(probe.Missing)); slices.Contains(missing, unconfirmed) && acked >= r.config.Minimum {
+		p.Text = "a replica may have been promoted while the master was down; "
+	}
 	if acked < r.config.Minimum {
 		p.Text += "the option Replicas asks for more"
 		return p

@@ -51,6 +51,10 @@ func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	s := f.Server
 	switch {
 	case s.Promoted == probe.Yes:
+		if !m.signs.askedReplicas && f.Cluster == nil { // one of them may be its former master
+			m.askReplicas(f.List)
+			m.signs.askedReplicas = len(m.out.AskReplicas) > 0
+		}
 		return probe.No // its data is its former master's, however young it is
 	case f.Note.RunID != "" && f.Note.RunID != s.RunID && f.Cluster == nil, s.LoadedData:
 		return probe.Yes // it has read an earlier run's data, perhaps not all of it
@@ -73,11 +77,27 @@ func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	return m.signs.olderReplica
 }
 
-// compareAges takes in the answers of the replicas.
-func (m *Master) compareAges(infos map[string]probe.Info) {
-	if !m.signs.askedReplicas || m.signs.olderReplica != probe.Unknown {
-		return
+// lookAtReplicas takes in the answers of the replicas.
+func (m *Master) lookAtReplicas(infos map[string]probe.Info) {
+	switch {
+	case !m.signs.askedReplicas:
+	case m.history.Server.Promoted == probe.Yes:
+		m.lookForFormerMaster(infos)
+	case m.signs.olderReplica == probe.Unknown:
+		m.compareAges(infos)
 	}
+}
+
+// lookForFormerMaster finds a master that restarted, emptied its replica, and was replaced by it before any Client had left a note.
+func (m *Master) lookForFormerMaster(infos map[string]probe.Info) {
+	for _, info := range infos {
+		if former := info.Server(m.now); !m.signs.over && former.DeniedResyncs && m.now.Sub(former.Started) < timing.Young {
+			m.hearOf(probe.Loss{At: former.Started, By: probe.Restart})
+		}
+	}
+}
+
+func (m *Master) compareAges(infos map[string]probe.Info) {
 	m.signs.olderReplica = probe.No
 	for _, replica := range m.full.List.Replicas {
 		info, answered := infos[replica.Addr]
@@ -96,10 +116,11 @@ func (m *Master) onTicketGone(ttl time.Duration) {
 	}
 }
 
-// lookForDrained takes in a full survey of a cluster's replica. A master that has given away its last slot becomes one.
-// If it had restarted before that, its loss must still go with those slots.
-func (m *Master) lookForDrained(f *probe.Facts) {
-	if f.Imported == probe.Yes && f.Joined == probe.No { // only masters are sent SETSLOT
+// lookForDemoted takes in a full survey of a cluster's replica. If it had restarted as a master, its loss must go with
+// the slots that it had. It may have given them away, or emptied the replica that has since taken its place.
+func (m *Master) lookForDemoted(f *probe.Facts) {
+	wasMaster := f.Imported == probe.Yes || f.Server.DeniedResyncs // only masters are sent SETSLOT, or asked for a copy
+	if wasMaster && f.Joined == probe.No {
 		m.hearOf(probe.Loss{At: m.history.Server.Started, By: probe.Restart})
 	}
 }

@@ -95,6 +95,22 @@ func TestAReplicaWithAnotherHistoryIsASign(t *testing.T) {
 	}, boots("new"), has("a"), says("sync_partial_err:1"))
 }
 
+func TestASuccessorWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
+	former := func(uptime, deniedResyncs int) event {
+		return replicaSays("a:1", fmt.Sprintf("role:slave\r\nuptime_in_seconds:%d\r\nsync_partial_err:%d", uptime, deniedResyncs))
+	}
+	tell(t, stories{
+		"one that has emptied it":          {former(6, 1), polls, waitsUntil(25), until(25), enters},
+		"one that comes within the second": {has(""), former(6, 1), polls, has("a"), silence(1), suspects, polls, waitsUntil(26)},
+		"not a new replica":                {former(6, 0), until(1.25), enters},
+		"not an old one":                   {former(31, 1), until(1.25), losses(0)},
+		"not one that does not answer":     {until(1.25), enters},
+		"not once the note says all is well": {until(2), former(6, 1), observes(trust.ReplicasAsked{Term: 1, Infos: map[string]probe.Info{
+			"a:1": "\nrole:slave\nsync_partial_err:1",
+		}}), enters},
+	}, promotes("new"), has("a"))
+}
+
 func TestAYoungSentinelMasterNeedsAReplica(t *testing.T) {
 	tell(t, stories{
 		"reached through Sentinel": {viaSentinel, polls, looksUntil(30), until(2), waitsUntil(30), func(w *world) {

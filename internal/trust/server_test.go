@@ -29,7 +29,7 @@ type server struct {
 var sections = map[string][]string{
 	"server":       {"redis_version", "run_id"},
 	"memory":       {"maxmemory", "maxmemory_policy"},
-	"replication":  {"role", "master_link_status", "master_replid", "master_replid2", "master_repl_offset", "second_repl_offset", "repl_backlog_active"},
+	"replication":  {"role", "master_link_status", "master_host", "master_port", "master_replid", "master_replid2", "master_repl_offset", "second_repl_offset", "repl_backlog_active"},
 	"stats":        {"rdb_last_load_keys_loaded", "sync_partial_err", "total_net_repl_input_bytes", "cluster_enabled"},
 	"commandstats": {"cmdstat_cluster|nodes", "cmdstat_cluster|addslots", "cmdstat_cluster|setslot"},
 	"cluster":      {"cluster_current_epoch", "cluster_stats_messages_sent", "cluster_stats_messages_meet_received"},

@@ -70,7 +70,7 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 	}
 	// Slots that have come since the others were asked must wait for the next time.
 	gained := s.Slots.Within(in.Slots.Slots).Without(s.settled)
-	var taken slot.Set
+	taken := in.Taken
 	for _, peer := range in.Peers {
 		for _, loss := range peer.History.Losses {
 			m.inherit(loss, gained)
@@ -98,6 +98,18 @@ func (m *Master) inherit(loss probe.Loss, gained slot.Set) {
 		loss.Slots = &gained
 		m.hearOf(loss)
 	}
+}
+
+// Unclear returns the slots in which to look for keys on another master. One that has
+// been promoted too knows no more than this one that it was importing them.
+func (s *Slots) Unclear(peer *View) (unclear slot.Set) {
+	switch server := &peer.History.Server; {
+	case s.verified || server.Promoted == probe.No:
+		return unclear
+	case s.disputed != nil:
+		return *s.disputed
+	}
+	return s.Slots
 }
 
 // Unverified returns why no call may touch a slot here, until the other masters have been asked again.

@@ -99,6 +99,7 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"it will not say":                         {refuses("cluster"), polls, waitsUntil(30)},
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
 		"it has given all its slots away since":   {demoted, imported, polls, losses(1)},
+		"it has emptied its successor":            {demoted, says("sync_partial_err:1"), polls, losses(1)},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
@@ -198,6 +199,17 @@ func TestAPauseGoesWithItsSlots(t *testing.T) {
 
 func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 	const unasked, moving = "the others must say", "finish the move"
+	looksIn := func(slots string, promoted probe.Maybe) event {
+		return func(w *world) {
+			peer := &trust.View{History: trust.History{Server: probe.Server{Promoted: promoted}}}
+			require.Equal(w, slot.Parse(slots), w.view.Slots.Unclear(peer))
+		}
+	}
+	hasKeysIn := func(slots string) event {
+		return func(w *world) {
+			w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Taken: slot.Parse(slots)})
+		}
+	}
 	tell(t, stories{
 		"before any call":                 {polls, unverified(1, unasked), verified(9000), peersFail, unverified(1, "h:2 is silent")},
 		"none was":                        {polls, asksPeers(peer(2, "9000", "9001")), verified(1), asksPeers(peer(2, "", "1")), verified(1)},
@@ -205,6 +217,8 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 		"nor this one again":              {noNote, polls, asksPeers(), suspects, polls, verified(1)},
 		"one is being imported":           {polls, asksPeers(peer(2, "", "5")), suspects, polls, verified(1), unverified(5, moving), asksPeers(), verified(5)},
 		"a new Client must ask":           {polls, asksPeers(peer(2, "", "5")), polls, newClient, polls, unverified(5, unasked)},
+		"a promoted peer has its keys":    {polls, looksIn("0-8000", probe.Yes), hasKeysIn("5"), verified(1), unverified(5, moving), looksIn("5", probe.Unknown), hasKeysIn(""), verified(5), looksIn("", probe.Yes)},
+		"no other peer can":               {polls, looksIn("", probe.No)},
 		"one has gone already":            {polls, asksPeers(peer(4, "5", "")), unverified(5, moving)},
 		"an older claim is void":          {polls, asksPeers(peer(3, "5", "")), verified(5)},
 		"it knows of the move":            {serves(3, "0-8000 [5->-peer]"), polls, asksPeers(peer(2, "", "5")), verified(5)},

@@ -41,6 +41,7 @@ type View struct {
 
 	counted, exempt []string
 	onlyReplicas    time.Time
+	followsNamed    bool // it is a replica of the master that the Sentinels name
 
 	signsDue      time.Time // zero once the search for signs of a restart is over
 	anyAge        bool      // and it applies however old the process is
@@ -70,6 +71,8 @@ func (m *Master) makeView() View {
 		return v
 	}
 	m.viewReplicas(&v)
+	v.WantsHellos = v.WantsHellos || !m.onlyReplicas.IsZero()
+	v.followsNamed = m.namedMaster != "" && m.namedMaster == m.latest.Server.Following
 	if !m.signs.over {
 		v.signsDue, v.awaitsReplica = m.signs.due(), m.awaitsReplica()
 		// A promoted master without a note may have been copied from one that had lost everything.
@@ -104,11 +107,13 @@ var ErrReplica = errors.New("the server is a replica")
 
 // NotMaster returns the error for a call that has reached a replica.
 func (v *View) NotMaster(now time.Time) error {
-	// A Sentinel that has been away names a former master for a moment. For longer, it is the client's own choice.
-	if !v.onlyReplicas.IsZero() && now.Sub(v.onlyReplicas) >= timing.StaleSentinel && v.History.Server.Following {
+	switch {
+	case v.onlyReplicas.IsZero() || now.Sub(v.onlyReplicas) < timing.StaleSentinel:
+		return ErrReplica // a Sentinel that has been away names a former master for a moment
+	case v.followsNamed:
 		return fmt.Errorf("%w: Sentinel gives this client a replica; locks need one without ReplicaOnly", ErrUnsuitable)
 	}
-	return ErrReplica
+	return fmt.Errorf("%w: either the Sentinels take it for the master, or this client is ReplicaOnly", ErrReplica)
 }
 
 // Prefers reports whether a server that a new connection leads to is to be used in place of the View's.

@@ -41,8 +41,7 @@ func (m *master) vet(take func() []script.Call) {
 	}
 	for i := range calls {
 		if doubtsSlot(view, &calls[i]) && view.Slots.Slots.Has(slot.Of(calls[i].Args[0])) {
-			peers, err := m.askPeers(view.Slots.Cluster)
-			_, _ = m.monitor.Observe(trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: peers, Err: err})
+			_, _ = m.monitor.Observe(m.askPeers(view))
 			break
 		}
 	}
@@ -52,26 +51,54 @@ func (m *master) vet(take func() []script.Call) {
 	}
 }
 
-// askPeers returns a new View of each other master, and of those replicas that answer.
-func (m *master) askPeers(cluster *probe.Cluster) ([]*trust.View, error) {
-	ctx, cancel := context.WithTimeout(m.ctx, timing.AskOthers+3*m.monitor.View().History.Clock.RoundTrip())
+// askPeers gets a new View of each other master, and of those replicas that answer.
+func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
+	ctx, cancel := context.WithTimeout(m.ctx, timing.AskOthers+3*view.History.Clock.RoundTrip())
 	defer cancel()
-	nodes := slices.Concat(cluster.Peers, cluster.Followers)
-	views := make([]*trust.View, len(nodes))
+	nodes := slices.Concat(view.Slots.Peers, view.Slots.Followers)
+	asked := trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: make([]*trust.View, len(nodes))}
+	taken := make([]slot.Set, len(nodes))
 	var group errgroup.Group
 	for i, node := range nodes {
 		group.Go(func() error {
-			peer := m.peer(ctx, node).monitor
-			_, err := peer.Refresh(ctx)
-			views[i] = &peer.View().View
-			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
-			if err == nil || redis.IsClusterDownError(err) || i >= len(cluster.Peers) {
+			peer := m.peer(ctx, node)
+			_, err := peer.monitor.Refresh(ctx)
+			asked.Peers[i] = &peer.monitor.View().View
+			if i >= len(view.Slots.Peers) {
 				return nil
 			}
-			return fmt.Errorf("%s: %w", node.Addr, err)
+			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
+			if err == nil || redis.IsClusterDownError(err) {
+				taken[i], err = peer.slotsWithKeys(ctx, view.Slots.Unclear(asked.Peers[i]))
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", node.Addr, err)
+			}
+			return nil
 		})
 	}
-	return views, group.Wait()
+	asked.Err = group.Wait()
+	for _, slots := range taken {
+		asked.Taken = asked.Taken.With(slots)
+	}
+	return asked
+}
+
+// slotsWithKeys returns those of the given slots in which this master has keys of ours.
+func (m *master) slotsWithKeys(ctx context.Context, slots slot.Set) (found slot.Set, err error) {
+	if slots.Len() == 0 {
+		return found, nil
+	}
+	replies, err := m.pool.Do(ctx, probe.AskForKeys(&slots)...)
+	if err != nil {
+		return found, err
+	}
+	found, err = probe.SlotsWithKeys(&slots, m.Prefix, replies)
+	if probe.Refusal(err) {
+		m.Events.Warn("Redis refuses CLUSTER GETKEYSINSLOT, so locks are not protected if both ends of a slot's migration fail over", err)
+		return found, nil
+	}
+	return found, err
 }
 
 // peer finds a node by the slot map if that is up to date, since the user may reach it at another address than it announces.
