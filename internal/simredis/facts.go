@@ -127,7 +127,7 @@ const (
 func (sh *Shard) inStep(s *Server) bool {
 	m := sh.Master
 	quick := 2*(s.Delay+m.Delay)+s.Lag < 900*time.Millisecond
-	return s.linked() && s.following == m && s.talksTo(m) && quick && m.world.Now()-s.upstream.heard < 1500*time.Millisecond
+	return s.linked() && slices.Contains(m.replicas, s.upstream) && s.talksTo(m) && quick && m.world.Now()-s.upstream.heard < 1500*time.Millisecond
 }
 
 func (sh *Shard) countReplicas() {
