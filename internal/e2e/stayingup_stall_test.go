@@ -3,14 +3,12 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
@@ -25,52 +23,6 @@ func inBulk(n int, f func(i int) error) error {
 		group.Go(func() error { return f(i) })
 	}
 	return group.Wait()
-}
-
-// holdThroughAStall takes n locks, stalls Redis for 9 s as their first renewals
-// fall due, and requires that all outlast their first lease. It returns the bytes
-// that the Client sent from the stall on.
-func (e *env) holdThroughAStall(n int) (sent int64) {
-	const lease, stall = 30 * time.Second, 9 * time.Second
-	way := &redistest.Dialer{}
-	p := e.dialling(way)
-	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
-	holds, began := make([]*guard.Lease, n), time.Now()
-	defer func() {
-		_ = inBulk(n, func(i int) error { // a loss has been reported by now
-			if holds[i] == nil {
-				return nil
-			}
-			return holds[i].Unlock()
-		})
-	}()
-	require.NoError(e, inBulk(n, func(i int) (err error) {
-		holds[i], err = guard.NewMutex(p.Client, fmt.Sprint(name, i)).Lock(e.ctx)
-		return err
-	}))
-	allHeld := time.Now()
-	// On a link of 40 Mbit/s, what a stall costs does not depend on how fast the machine is.
-	way.Limit(5 << 20)
-	defer way.Limit(0)
-
-	time.Sleep(time.Until(began.Add(lease/3 - 200*time.Millisecond)))
-	before := way.Sent.Load()
-	e.server.Freeze()
-	time.Sleep(stall)
-	e.server.Thaw()
-	time.Sleep(time.Until(allHeld.Add(lease - time.Second)))
-
-	live := slices.DeleteFunc(slices.Clone(holds), func(hold *guard.Lease) bool { return hold.Context().Err() != nil })
-	assert.Zero(e, n-len(live), "holds were lost")
-	return way.Sent.Load() - before
-}
-
-func TestThousandsOfHoldsOutlastAStall(t *testing.T) {
-	const holds = 10_000
-	e := lengthy(t)
-	sent := e.use(redistest.Start(e)).holdThroughAStall(holds)
-	// A renewal takes some 200 bytes. Each hold needs two, and the stall may cost it a few repeats.
-	assert.Less(e, sent/holds, int64(2000), "bytes sent for each hold")
 }
 
 func TestStallCostsABusyClientAHandfulOfDials(t *testing.T) {

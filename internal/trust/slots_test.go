@@ -99,7 +99,7 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"it will not say":                         {refuses("cluster"), polls, waitsUntil(30)},
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
 		"it has given all its slots away since":   {demoted, imported, polls, losses(1)},
-		"it has emptied its successor":            {demoted, says("sync_partial_err:1"), polls, losses(1)},
+		"it has emptied its successor":            {demoted, says("sync_partial_err:1"), polls, losses(1), noRestart},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))

@@ -158,6 +158,9 @@ type Entrant struct {
 // Admit returns nil if the entrant may become a holder now. A holder whose lease the master
 // has forgotten may not know it yet, so nobody enters until that lease would have run out.
 func (v *View) Admit(now time.Time, e Entrant) *Pause {
+	if v.History.Server.Replica { // it grants nothing, and its losses are for its successor to inherit
+		return nil
+	}
 	if v.awaitsReplica {
 		until := v.History.Server.Started.Add(timing.Young)
 		return &Pause{
