@@ -114,10 +114,18 @@ func simulatedOn(t *testing.T, start, test func(*env)) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // for go-redis's loops to end
 		e := &env{T: t, ctx: t.Context()}
 		start(e)
-		t.Cleanup(e.mini.Close)
+		t.Cleanup(func() { stop(e.mini) })
 		e.admin, _ = e.connect(nil)
 		test(e)
 	})
+}
+
+// stop lets the commands under way finish first, since miniredis crashes in an INFO that meets its Close.
+func stop(mini *miniredis.Miniredis) {
+	if server := mini.Server(); server != nil {
+		server.Close()
+	}
+	mini.Close()
 }
 
 // onRedis makes the test parallel. If it is a subtest, its parent must call

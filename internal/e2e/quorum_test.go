@@ -89,8 +89,9 @@ func TestQuorumHoldTakesTwoRoundTripsAndThreeWithoutAServer(t *testing.T) {
 	})
 }
 
+// A waiter that finds a server slow goes on without it, and so loses its place. Only in simulated time can that be ruled out.
 func TestQuorumServesWaitersInOrder(t *testing.T) {
-	eachQuorum(t, func(q *quorum) {
+	simulatedQuorum(t, 3, func(q *quorum) {
 		p := q.warmPeer()
 		holder := q.start(p.guard().WithLockContext).inside()
 		var waiters []*call
@@ -107,7 +108,7 @@ func TestQuorumServesWaitersInOrder(t *testing.T) {
 }
 
 func TestQuorumReadersShareAndWaitBehindAWriter(t *testing.T) {
-	eachQuorum(t, func(q *quorum) {
+	simulatedQuorum(t, 3, func(q *quorum) {
 		p := q.warmPeer()
 		first, second := q.start(p.rw().WithRLockContext).inside(), q.start(q.peer().rw().WithRLockContext).inside()
 		writer := q.start(q.warmPeer().rw().WithLockContext)
@@ -261,7 +262,7 @@ func TestWhatAQuorumCannotDoIsInvalid(t *testing.T) {
 		again, _ := q.members[0].connect(nil)
 		noInfo := func() redis.UniversalClient {
 			nameless := miniredis.NewMiniRedis()
-			q.Cleanup(nameless.Close)
+			q.Cleanup(func() { stop(nameless) })
 			rdb, _ := (&env{T: q.T, mini: nameless, dial: nameless.Dial}).connect(nil)
 			return rdb
 		}
