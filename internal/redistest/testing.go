@@ -43,12 +43,14 @@ var (
 // then mostly waits. Such tests start one after another, and beyond a few only while there is
 // CPU to spare, since too many at once would keep those under way from renewing their leases.
 func Parallel(t *testing.T) {
-	const few = 6
+	const few = 4
 	t.Parallel()
 	starting.Lock()
 	defer starting.Unlock()
-	for !hasSpareCPU() && running.Load() >= few {
-		time.Sleep(50 * time.Millisecond)
+	for needed := 1; needed > 0 && running.Load() >= few; needed-- {
+		if !hasSpareCPU() {
+			needed = 5 // on a machine that is that busy, one quiet moment proves little
+		}
 	}
 	running.Add(1)
 	t.Cleanup(func() { running.Add(-1) })
