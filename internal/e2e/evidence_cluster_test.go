@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -99,16 +100,21 @@ func TestLockSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
 	}
 }
 
+// moveKey opens a migration of the lock's slot, and moves the lock.
+func moveKey(source, target *redistest.Server) {
+	slot := source.Do("cluster", "keyslot", key).Val()
+	target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
+	source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
+	source.Do("migrate", target.Host(), target.Port(), key, 0, 5000)
+}
+
 func TestLockSurvivesAFailoverOfBothEndsOfItsMigration(t *testing.T) {
 	e := lengthy(t)
 	cluster := redistest.StartCluster(e, true)
 	holder := e.lock(e.inCluster(cluster, nil, neverRenewed))
 	source, target := cluster.MasterOf(key), otherMaster(cluster)
 	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
-	slot := source.Do("cluster", "keyslot", key).Val()
-	target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
-	source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
-	source.Do("migrate", target.Host(), target.Port(), key, 0, 5000)
+	moveKey(source, target)
 	for _, heir := range []*redistest.Server{targetsHeir, sourcesHeir} {
 		heir.Do("cluster", "failover")
 		e.untilAllName(cluster, heir)
@@ -121,6 +127,48 @@ func TestLockSurvivesAFailoverOfBothEndsOfItsMigration(t *testing.T) {
 	cluster.Migrate(key, targetsHeir, func() {})
 	require.NoError(e, holder.Unlock())
 	require.NoError(e, rival.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+}
+
+func TestLockIsFoundOnTheReplicaOfAMigrationsDeadTarget(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.Deploy(e, redistest.Plan{Cluster: true, Replicas: 1, Config: "cluster-require-full-coverage no\n"}).Cluster
+	way := &redistest.Dialer{}
+	e.lock(e.inCluster(cluster, way, neverRenewed))
+	source, target := cluster.MasterOf(key), otherMaster(cluster)
+	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
+	moveKey(source, target)
+	e.untilFollows(targetsHeir, target)
+
+	way.CutOff()
+	targetsHeir.Do("config", "set", "cluster-replica-no-failover", "yes") // which draws out the time before its election
+	target.Kill()
+	e.until("the target has failed", func() bool { return strings.Contains(sourcesHeir.Admin.ClusterNodes(e.ctx).Val(), "master,fail ") })
+	sourcesHeir.Do("cluster", "failover", "takeover")
+	e.untilAllName(cluster, sourcesHeir)
+	e.requireUnavailable(e.inCluster(cluster, nil), "finish the move")
+}
+
+// For seconds after a failover, the successor may list its former master as a master, and that one has all its keys.
+func TestFailoverAndBackIsNotTakenForAMigration(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.Deploy(e, redistest.Plan{Cluster: true, Replicas: 1, DownAfter: 15 * time.Second}).Cluster
+	master := cluster.MasterOf(key)
+	replica := cluster.ReplicaOf(master)
+	holder := e.lock(e.inCluster(cluster, nil, neverRenewed))
+	for range 2 {
+		e.untilFollows(replica, master)
+		cluster.AwaitHealthy()
+		replica.Do("cluster", "failover")
+		e.untilMaster(replica)
+		rival := e.inCluster(cluster, nil)
+		e.until("the lock is seen to be busy", func() bool {
+			err := rival.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait())
+			require.NotContains(e, fmt.Sprint(err), "finish the move")
+			return errors.Is(err, guard.ErrBusy)
+		})
+		master, replica = replica, master
+	}
+	require.NoError(e, holder.Unlock())
 }
 
 // No Client reaches the restarted master, so it has no note to pass on.

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
@@ -158,4 +159,20 @@ func TestFirstClientOfASentinelMasterMissesItsReplica(t *testing.T) {
 	m.replicas[0].Kill()
 	e.until("the master lists no replica", func() bool { return e.server.Says("connected_slaves:0") })
 	require.ErrorContains(e, e.process().guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait()), "0 of 1 replicas")
+}
+
+// No Client reaches the restarted master, and Sentinel makes it a replica only some 10 s after the promotion.
+func TestReplicaThatARestartHasEmptiedAdmitsNobodyOnceSentinelPromotesIt(t *testing.T) {
+	e := lengthy(t)
+	d, way := redistest.Deploy(e, redistest.Plan{Replicas: 1, Sentinels: 1}), &redistest.Dialer{}
+	master, replica, sentinel := d.Masters[0], d.Replicas[0], d.Sentinels[0]
+	holder := e.lock(e.viaSentinels(way, d.Sentinels, neverRenewed))
+	way.CutOff()
+	master.Restart()
+	e.untilFollows(replica, master)
+	redistest.FailOver(e, sentinel, replica)
+	e.until("Sentinel names the successor", func() bool { return sentinel.Says("address=" + replica.Addr) })
+
+	e.requireKeptOut(e.owning(redis.NewUniversalClient(d.Options()), neverRenewed))
+	require.NoError(e, holder.Context().Err())
 }

@@ -28,6 +28,7 @@ type Node struct {
 	ID, Addr string
 	Epoch    int64 // of its claim to its slots: the higher of two claims wins
 	Slots    slot.Set
+	Heir     bool // it is the replica of a master that has failed, and still has slots
 }
 
 // Serves reports whether a node is one of the Peers.
@@ -40,6 +41,7 @@ func parseNodes(text string, clock Clock) *Cluster {
 	c := &Cluster{}
 	c.Unserved.Add(0, slot.Count-1)
 	var replicas [][]string
+	vacant := map[string]bool{}
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
 		if len(words) < 8 {
@@ -47,6 +49,7 @@ func parseNodes(text string, clock Clock) *Cluster {
 		}
 		if flagged(words, "master") {
 			c.addMaster(words, clock)
+			vacant[words[0]] = failed(words) && len(words) > 8
 		} else {
 			replicas = append(replicas, words)
 		}
@@ -59,7 +62,7 @@ func parseNodes(text string, clock Clock) *Cluster {
 			c.LiveReplicas++
 		}
 		if !failed(words) && !silent(words, clock) {
-			c.Followers = append(c.Followers, Node{ID: words[0], Addr: address(words)})
+			c.Followers = append(c.Followers, Node{ID: words[0], Addr: address(words), Heir: vacant[words[3]]})
 		}
 	}
 	return c

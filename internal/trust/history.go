@@ -155,7 +155,7 @@ func (m *Master) succeed(earlier History, in Surveyed) (expectedReplicas int) {
 	tooShort := server.FormerID != "" && server.FormerOffset <= earlier.Confirmed
 	loss := probe.Loss{At: wake.Later(server.Started, m.whileUnwatched()), By: probe.Restart, TTL: in.LongestHold}
 	if noted := lastRestart(in.Facts.Note); sameData == probe.No && noted.After(earlier.Heard) {
-		loss.At = noted // another Client saw the data go, and has the better date
+		loss.At = wake.Sooner(noted, m.now) // another Client saw the data go, and has the better date
 	}
 	switch {
 	case booted:

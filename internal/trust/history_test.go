@@ -46,6 +46,9 @@ func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 		"a restart that another has dated": {
 			anotherClient, silence(5), boots("mid"), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), firstClient, polls, enters, ttl(60), waitsUntil(65),
 		},
+		"never in the future": {
+			anotherClient, silence(5), boots("mid"), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), clockAhead(-600), startedAt(-5000), firstClient, polls, waitsUntil(80),
+		},
 		"but not an earlier one": {
 			anotherClient, boots("mid"), startedAt(-20), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), firstClient, polls, waitsUntil(80),
 		},

@@ -182,7 +182,7 @@ func (m *Master) onSurveyed(in Surveyed) {
 		expected = m.meet(in)
 	}
 	if f.Server.Replica {
-		m.lookForDemoted(f)
+		m.lookForDrained(f)
 	} else {
 		m.takeFacts(f, meeting, expected)
 	}

@@ -59,7 +59,7 @@ type (
 		Term  int
 		Slots *Slots
 		Peers []*View
-		Taken slot.Set // those of the Slots in which a promoted peer has keys of ours
+		Taken slot.Set // those of the Slots in which another shard has keys of ours
 		Err   error    // why an answer is lacking
 	}
 

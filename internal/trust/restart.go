@@ -41,7 +41,7 @@ func (m *Master) lookForSigns(f *probe.Facts) {
 	case probe.No:
 		// A master that has joined a cluster has nothing that did not come with its keys, so there is nothing to wait for.
 		joined := f.Joined == probe.Yes && f.Server.Promoted == probe.No && (f.Assigned == probe.No || f.Cluster.Slots.Len() == 0)
-		m.signs.over = joined || !f.Clock.Sent.Before(m.signs.due()) && !m.awaitsReplica()
+		m.signs.over = joined || !f.Clock.Sent.Before(m.signs.due()) && m.awaitsReplica().IsZero()
 	case probe.Unknown:
 	}
 }
@@ -51,11 +51,7 @@ func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	s := f.Server
 	switch {
 	case s.Promoted == probe.Yes:
-		if !m.signs.askedReplicas && f.Cluster == nil { // one of them may be its former master
-			m.askReplicas(f.List)
-			m.signs.askedReplicas = len(m.out.AskReplicas) > 0
-		}
-		return probe.No // its data is its former master's, however young it is
+		return m.askAfterFormerMaster(f) // its data is that one's, however young it is
 	case f.Note.RunID != "" && f.Note.RunID != s.RunID && f.Cluster == nil, s.LoadedData:
 		return probe.Yes // it has read an earlier run's data, perhaps not all of it
 	case f.Cluster != nil && f.Joined == probe.No:
@@ -77,28 +73,48 @@ func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	return m.signs.olderReplica
 }
 
-// lookAtReplicas takes in the answers of the replicas.
-func (m *Master) lookAtReplicas(infos map[string]probe.Info) {
-	switch {
-	case !m.signs.askedReplicas:
-	case m.history.Server.Promoted == probe.Yes:
-		m.lookForFormerMaster(infos)
-	case m.signs.olderReplica == probe.Unknown:
-		m.compareAges(infos)
+// askAfterFormerMaster asks the replicas of a promoted master, since the former one becomes one of them. A cluster's are asked with its other nodes.
+func (m *Master) askAfterFormerMaster(f *probe.Facts) probe.Maybe {
+	if !m.signs.askedReplicas && f.Cluster == nil {
+		m.askReplicas(f.List)
+		m.signs.askedReplicas = len(m.out.AskReplicas) > 0
 	}
+	if !m.signs.askedReplicas {
+		return probe.No
+	}
+	return m.signs.olderReplica
 }
 
-// lookForFormerMaster finds a master that restarted, emptied its replica, and was replaced by it before any Client had left a note.
+// lookAtReplicas takes in the answers of the replicas.
+func (m *Master) lookAtReplicas(infos map[string]probe.Info) {
+	if !m.signs.askedReplicas || m.signs.olderReplica != probe.Unknown {
+		return
+	}
+	m.signs.olderReplica = probe.No
+	if m.history.Server.Promoted == probe.Yes {
+		m.lookForFormerMaster(infos)
+	} else {
+		m.compareAges(infos)
+	}
+	m.polling.needFull, m.polling.hurry = true, true
+}
+
 func (m *Master) lookForFormerMaster(infos map[string]probe.Info) {
 	for _, info := range infos {
-		if former := info.Server(m.now); !m.signs.over && former.DeniedResyncs && m.now.Sub(former.Started) < timing.Young {
-			m.hearOf(probe.Loss{At: former.Started, By: probe.Restart})
+		if loss, found := m.lossOnFormerMaster(info.Server(m.now)); found && !m.signs.over {
+			m.hearOf(loss)
 		}
 	}
 }
 
+// lossOnFormerMaster recognizes a master that restarted, emptied its replica, and was replaced by it before any Client had left a note.
+func (m *Master) lossOnFormerMaster(other probe.Server) (loss probe.Loss, found bool) {
+	own := m.history.Server
+	sameData := other.ReplID == own.ReplID || continues(own, other)
+	return probe.Loss{At: other.Started, By: probe.Restart}, sameData && other.DeniedResyncs && m.now.Sub(other.Started) < timing.Young
+}
+
 func (m *Master) compareAges(infos map[string]probe.Info) {
-	m.signs.olderReplica = probe.No
 	for _, replica := range m.full.List.Replicas {
 		info, answered := infos[replica.Addr]
 		startedTogether := m.history.Server.Started.Sub(info.Server(m.now).Started) <= timing.StartedApart
@@ -106,7 +122,6 @@ func (m *Master) compareAges(infos map[string]probe.Info) {
 			m.signs.olderReplica = probe.Yes
 		}
 	}
-	m.polling.needFull, m.polling.hurry = true, true
 }
 
 // onTicketGone takes in a confirmed ticket that the master does not have. At most times that is somebody's Break.
@@ -116,23 +131,33 @@ func (m *Master) onTicketGone(ttl time.Duration) {
 	}
 }
 
-// lookForDemoted takes in a full survey of a cluster's replica. If it had restarted as a master, its loss must go with
-// the slots that it had. It may have given them away, or emptied the replica that has since taken its place.
-func (m *Master) lookForDemoted(f *probe.Facts) {
-	wasMaster := f.Imported == probe.Yes || f.Server.DeniedResyncs // only masters are sent SETSLOT, or asked for a copy
-	if wasMaster && f.Joined == probe.No {
+// lookForDrained takes in a full survey of a cluster's replica. A master that has given away its last slot becomes one.
+// If it had restarted before that, its loss must still go with those slots.
+func (m *Master) lookForDrained(f *probe.Facts) {
+	if f.Imported == probe.Yes && f.Joined == probe.No { // only masters are sent SETSLOT
 		m.hearOf(probe.Loss{At: m.history.Server.Started, By: probe.Restart})
 	}
 }
 
-// awaitsReplica reports that Sentinels watch a young master that has no replica. A Sentinel
-// deployment always has one, so it is either still on its way, or has been promoted.
-func (m *Master) awaitsReplica() bool {
+// awaitsReplica returns until when a master that should have a replica is given time to show one, or the zero time.
+// If it is young, Sentinel may have promoted that replica. If it was promoted and has no note,
+// the missing replica is its former master, which alone can show that it had restarted before.
+func (m *Master) awaitsReplica() (until time.Time) {
 	f := m.latest
-	if m.signs.over || m.policy.Replicas == 0 || m.history.Server.Promoted == probe.Yes || f == nil {
-		return false
+	if m.signs.over || m.policy.Replicas == 0 || f == nil || m.replicas.Any() || len(f.List.Replicas) > 0 {
+		return time.Time{}
 	}
-	return m.young() && (m.route.Sentinel || f.Sentinels > 0) && !m.replicas.Any() && len(f.List.Replicas) == 0
+	hasSentinels := m.route.Sentinel || f.Sentinels > 0
+	switch promoted := m.history.Server.Promoted == probe.Yes; {
+	case !promoted && hasSentinels:
+		until = m.history.Server.Started.Add(timing.Young)
+	case promoted && (hasSentinels || m.slots != nil) && m.keeps(probe.AskNote, probe.WriteNote):
+		until = m.signs.reached.Add(timing.Young)
+	}
+	if !m.now.Before(until) {
+		return time.Time{}
+	}
+	return until
 }
 
 // bootedAgain reports whether the master has lately restarted as one.

@@ -97,16 +97,20 @@ func TestAReplicaWithAnotherHistoryIsASign(t *testing.T) {
 
 func TestASuccessorWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
 	former := func(uptime, deniedResyncs int) event {
-		return replicaSays("a:1", fmt.Sprintf("role:slave\r\nuptime_in_seconds:%d\r\nsync_partial_err:%d", uptime, deniedResyncs))
+		return replicaSays("a:1", fmt.Sprintf("role:slave\r\nmaster_replid:new1\r\nuptime_in_seconds:%d\r\nsync_partial_err:%d", uptime, deniedResyncs))
 	}
 	tell(t, stories{
-		"one that has emptied it":          {former(6, 1), polls, waitsUntil(25), until(25), enters},
-		"one that comes within the second": {has(""), former(6, 1), polls, has("a"), silence(1), suspects, polls, waitsUntil(26)},
-		"not a new replica":                {former(6, 0), until(1.25), enters},
-		"not an old one":                   {former(31, 1), until(1.25), losses(0)},
-		"not one that does not answer":     {until(1.25), enters},
+		"one that has emptied it":             {former(6, 1), polls, waitsUntil(25), until(25), enters},
+		"one that comes within the second":    {has(""), former(6, 1), polls, has("a"), silence(1), suspects, polls, waitsUntil(26)},
+		"one that Sentinel has yet to demote": {viaSentinel, has(""), former(6, 1), until(11), waitsUntil(30), has("a"), until(12), waitsUntil(36.25)},
+		"which may be innocent":               {viaSentinel, has(""), until(11), has("a"), until(12), enters},
+		"or never come":                       {watchedBy(1), has(""), until(29), waitsUntil(30), until(31), enters},
+		"unless nobody would send it":         {has(""), until(2), enters},
+		"not a new replica":                   {former(6, 0), until(1.25), enters},
+		"not an old one":                      {former(31, 1), until(1.25), losses(0)},
+		"not one that does not answer":        {until(1.25), enters},
 		"not once the note says all is well": {until(2), former(6, 1), observes(trust.ReplicasAsked{Term: 1, Infos: map[string]probe.Info{
-			"a:1": "\nrole:slave\nsync_partial_err:1",
+			"a:1": "\nrole:slave\nmaster_replid:new1\nsync_partial_err:1",
 		}}), enters},
 	}, promotes("new"), has("a"))
 }
@@ -120,7 +124,7 @@ func TestAYoungSentinelMasterNeedsAReplica(t *testing.T) {
 		"until it has one":            {viaSentinel, until(2), has("a"), until(4), enters},
 		"even with RestartGrace(0)":   {viaSentinel, grace(0), until(2), waitsUntil(30)},
 		"not with Replicas(0)":        {viaSentinel, minimum(0), until(2), enters},
-		"not a promoted one":          {viaSentinel, promotes("third"), startedAt(0), until(2), enters},
+		"not a promoted one":          {viaSentinel, promotes("third"), noNote, startedAt(0), until(2), enters},
 		"not once it has had one":     {viaSentinel, has("a!"), until(2), has(""), until(4), enters},
 		"which ends the wait at once": {viaSentinel, until(2), has("a"), until(2.25), enters},
 		"however briefly":             {viaSentinel, has("a!"), polls, has(""), until(2), enters},

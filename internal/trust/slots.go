@@ -75,6 +75,9 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 		for _, loss := range peer.History.Losses {
 			m.inherit(loss, gained)
 		}
+		if loss, found := m.lossOnFormerMaster(peer.History.Server); found && !s.verified {
+			m.inherit(loss, gained) // which is empty if the former master has left a note
+		}
 		if other := peer.Slots; other != nil && other.ID != s.ID {
 			taken = taken.With(other.Importing)
 			if other.Epoch > s.Epoch { // the move is complete, and this master has yet to hear of it
@@ -100,16 +103,18 @@ func (m *Master) inherit(loss probe.Loss, gained slot.Set) {
 	}
 }
 
-// Unclear returns the slots in which to look for keys on another master. One that has
-// been promoted too knows no more than this one that it was importing them.
-func (s *Slots) Unclear(peer *View) (unclear slot.Set) {
-	switch server := &peer.History.Server; {
-	case s.verified || server.Promoted == probe.No:
+// Unclear returns the slots in which to look for keys on another node. One that has been promoted
+// too, or is about to be, knows no more than this master that its shard was importing them.
+func (s *Slots) Unclear(node probe.Node, peer *View) (unclear slot.Set) {
+	server := &peer.History.Server
+	if promoted := !server.Replica && server.Promoted != probe.No; s.verified || !promoted && !node.Heir {
 		return unclear
-	case s.disputed != nil:
-		return *s.disputed
 	}
-	return s.Slots
+	unclear = *cmp.Or(s.disputed, &s.Slots)
+	if peer.Slots != nil { // it may be the former master, and not know that yet
+		unclear = unclear.Without(peer.Slots.Slots)
+	}
+	return unclear
 }
 
 // Unverified returns why no call may touch a slot here, until the other masters have been asked again.

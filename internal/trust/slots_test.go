@@ -98,8 +98,7 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"a promoted one must still wait for word": {takesOver, startedAt(0), greeted, serves(3, ""), polls, looksUntil(1.25)},
 		"it will not say":                         {refuses("cluster"), polls, waitsUntil(30)},
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
-		"it has given all its slots away since":   {demoted, imported, polls, losses(1)},
-		"it has emptied its successor":            {demoted, says("sync_partial_err:1"), polls, losses(1), noRestart},
+		"it has given all its slots away since":   {demoted, imported, polls, losses(1), noRestart},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
@@ -197,13 +196,31 @@ func TestAPauseGoesWithItsSlots(t *testing.T) {
 	}, inCluster, knows)
 }
 
+func TestAPromotedMasterWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
+	asks := func(replID string) event {
+		return asksPeers(&trust.View{History: trust.History{Server: probe.Server{ReplID: replID, DeniedResyncs: true, Started: second(-5)}}})
+	}
+	tell(t, stories{
+		"which follows it now":          {takesOver, has("a"), polls, asks("new1"), inSlot(1), waitsUntil(25)},
+		"or has yet to":                 {takesOver, has("a"), polls, asks("old1"), inSlot(1), waitsUntil(25)},
+		"it waits for one that is down": {takesOver, has(""), until(2), waitsUntil(30)},
+		"not after another shard":       {takesOver, polls, asks("other"), losses(0)},
+		"not if it has a note":          {knows, takesOver, newClient, polls, asks("new1"), losses(0)},
+		"nor for a slot that came":      {knows, takesOver, polls, asksPeers(), imported, serves(4, "0-8000 9000"), polls, asks("new1"), losses(0)},
+	}, inCluster)
+}
+
 func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 	const unasked, moving = "the others must say", "finish the move"
-	looksIn := func(slots string, promoted probe.Maybe) event {
+	looksOn := func(node probe.Node, server probe.Server, claims, want string) event {
 		return func(w *world) {
-			peer := &trust.View{History: trust.History{Server: probe.Server{Promoted: promoted}}}
-			require.Equal(w, slot.Parse(slots), w.view.Slots.Unclear(peer))
+			view := peer(2, claims, "")
+			view.History.Server = server
+			require.Equal(w, slot.Parse(want), w.view.Slots.Unclear(node, view))
 		}
+	}
+	looksIn := func(want string, promoted probe.Maybe) event {
+		return looksOn(probe.Node{}, probe.Server{Promoted: promoted}, "9000", want)
 	}
 	hasKeysIn := func(slots string) event {
 		return func(w *world) {
@@ -218,6 +235,9 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 		"one is being imported":           {polls, asksPeers(peer(2, "", "5")), suspects, polls, verified(1), unverified(5, moving), asksPeers(), verified(5)},
 		"a new Client must ask":           {polls, asksPeers(peer(2, "", "5")), polls, newClient, polls, unverified(5, unasked)},
 		"a promoted peer has its keys":    {polls, looksIn("0-8000", probe.Yes), hasKeysIn("5"), verified(1), unverified(5, moving), looksIn("5", probe.Unknown), hasKeysIn(""), verified(5), looksIn("", probe.Yes)},
+		"or one that is about to be":      {polls, looksOn(probe.Node{Heir: true}, probe.Server{Replica: true}, "", "0-8000")},
+		"not its own replica":             {polls, looksOn(probe.Node{}, probe.Server{Replica: true, Promoted: probe.Yes}, "", "")},
+		"nor its former master":           {polls, looksOn(probe.Node{}, probe.Server{Promoted: probe.Yes}, "0-8000", "")},
 		"no other peer can":               {polls, looksIn("", probe.No)},
 		"one has gone already":            {polls, asksPeers(peer(4, "5", "")), unverified(5, moving)},
 		"an older claim is void":          {polls, asksPeers(peer(3, "5", "")), verified(5)},

@@ -45,7 +45,7 @@ type View struct {
 
 	signsDue      time.Time // zero once the search for signs of a restart is over
 	anyAge        bool      // and it applies however old the process is
-	awaitsReplica bool
+	awaitsReplica time.Time // until when
 }
 
 func (m *Master) makeView() View {
@@ -161,12 +161,12 @@ func (v *View) Admit(now time.Time, e Entrant) *Pause {
 	if v.History.Server.Replica { // it grants nothing, and its losses are for its successor to inherit
 		return nil
 	}
-	if v.awaitsReplica {
-		until := v.History.Server.Started.Add(timing.Young)
-		return &Pause{
-			Reason: Restarted, Until: until, Recheck: now.Add(timing.PollEvery), Brief: now.Before(v.signsDue),
-			Text: "the master has just started, and has Sentinels but no replica; waiting for one, in case it has been promoted",
+	if !v.awaitsReplica.IsZero() {
+		text := "the master has just started, and has Sentinels but no replica; waiting for one, in case it has been promoted"
+		if v.History.Server.Promoted == probe.Yes {
+			text = "the master was promoted, and has no trace of earlier locks; waiting for its former master, in case that had restarted"
 		}
+		return &Pause{Reason: Restarted, Text: text, Until: v.awaitsReplica, Recheck: now.Add(timing.PollEvery), Brief: now.Before(v.signsDue)}
 	}
 	if v.policy.RestartGrace == 0 {
 		return nil

@@ -64,12 +64,12 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 			peer := m.peer(ctx, node)
 			_, err := peer.monitor.Refresh(ctx)
 			asked.Peers[i] = &peer.monitor.View().View
-			if i >= len(view.Slots.Peers) {
+			if i >= len(view.Slots.Peers) && !node.Heir {
 				return nil
 			}
 			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
 			if err == nil || redis.IsClusterDownError(err) {
-				taken[i], err = peer.slotsWithKeys(ctx, view.Slots.Unclear(asked.Peers[i]))
+				taken[i], err = peer.slotsWithKeys(ctx, view.Slots.Unclear(node, asked.Peers[i]))
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", node.Addr, err)
