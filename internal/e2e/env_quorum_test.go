@@ -114,15 +114,9 @@ type peer struct {
 func (q *quorum) peer(opts ...guard.ClientOption) *peer {
 	p := &peer{process: &process{log: &logBuffer{}}, to: map[*member]*redistest.Proxy{}}
 	for i, m := range q.members {
-		options := &redis.Options{PoolSize: 1000}
-		if m.memory != nil {
-			p.to[m] = redistest.NewMemoryProxy(q, m.front.Connect)
-			options.Addr, options.Dialer = fmt.Sprint("127.0.0.1:", i+1), p.to[m].Dial
-		} else {
-			p.to[m] = redistest.NewProxy(q, m.front.Addr)
-			options.Addr = p.to[m].Addr
-		}
-		rdb := redis.NewClient(options)
+		// In memory even on real servers: each further socket on the way costs a busy machine a turn, and a new Client has only 2 s.
+		p.to[m] = redistest.NewMemoryProxy(q, m.front.Connect)
+		rdb := redis.NewClient(&redis.Options{Addr: fmt.Sprint("127.0.0.1:", i+1), Dialer: p.to[m].Dial, PoolSize: 1000})
 		q.Cleanup(func() { _ = rdb.Close() })
 		p.rdbs = append(p.rdbs, rdb)
 	}

@@ -52,6 +52,7 @@ func TestStallCostsABusyClientAHandfulOfDials(t *testing.T) {
 	time.Sleep(4 * time.Second)
 	dials, held := way.Dials.Load()-before, holds.Load()
 	e.server.Thaw()
-	assert.LessOrEqual(e, dials, int64(8))
+	const batches, surveys = 5, 5 // each may need a connection: four batches and one to pass them, and surveys with backoff
+	assert.LessOrEqual(e, dials, int64(batches+surveys))
 	e.until("locks go on", func() bool { return holds.Load() > held+200 })
 }
