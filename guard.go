@@ -28,14 +28,14 @@ func New[T any](c *Client, name string, resource T, opts ...Option) *Guard[T] {
 // before fn did, and otherwise one for which [NotRun] is true. fn must not keep
 // the resource after it returns.
 func (g *Guard[T]) WithLock(ctx context.Context, fn func(T) error, opts ...Option) error {
-	return g.WithLockContext(ctx, ignoringContext(fn), opts...)
+	return with(ctx, &g.lock, g.resource, callback[T]{plain: fn}, opts)
 }
 
 // WithLockContext is [Guard.WithLock] for work that can be stopped. fn's context
 // carries the [Token]. It ends with ctx, with cause [ErrLost] before anyone else
 // can get the lock, and with cause [ErrClosed] when the Client closes.
 func (g *Guard[T]) WithLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
-	return with(ctx, &g.lock, g.resource, fn, opts)
+	return with(ctx, &g.lock, g.resource, callback[T]{withContext: fn}, opts)
 }
 
 var mutexShape = shape{kind: script.Mutex, allowed: lockOptions, reentrant: true, passesGrant: true, interops: true}

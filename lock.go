@@ -124,23 +124,37 @@ func (l *lock) validate(ctx context.Context, s *settings) error {
 	return nil
 }
 
-// with is the WithLockContext of every type.
-func with[T any](ctx context.Context, l *lock, resource T, fn func(context.Context, T) error, opts []Option) error {
-	if err := notNil("the callback", fn != nil); err != nil {
-		return invalid(l.name, err)
+// callback is the function of a WithLock or that of a WithLockContext.
+type callback[T any] struct {
+	plain       func(T) error
+	withContext func(context.Context, T) error
+}
+
+func (fn callback[T]) run(ctx context.Context, resource T) error {
+	if fn.plain != nil {
+		return fn.plain(resource)
 	}
-	call, _, err := l.call(ctx, opts)
+	return fn.withContext(ctx, resource)
+}
+
+// callFor is call for a use that runs fn.
+func (fn callback[T]) callFor(ctx context.Context, l *lock, opts []Option) (*engine.Call, settings, error) {
+	if err := notNil("the callback", fn.plain != nil || fn.withContext != nil); err != nil {
+		return nil, settings{}, invalid(l.name, err)
+	}
+	call, s, err := l.call(ctx, opts)
+	if err == nil {
+		call.IgnoresContext = fn.plain != nil
+	}
+	return call, s, err
+}
+
+// with is the WithLock and the WithLockContext of every type.
+func with[T any](ctx context.Context, l *lock, resource T, fn callback[T], opts []Option) error {
+	call, _, err := fn.callFor(ctx, l, opts)
 	if err != nil {
 		return err
 	}
-	result, failure := call.With(ctx, func(ctx context.Context) error { return fn(ctx, resource) })
+	result, failure := call.With(ctx, func(ctx context.Context) error { return fn.run(ctx, resource) })
 	return outcome(l.name, result, failure)
-}
-
-// ignoringContext adapts the callback of a WithLock, keeping nil as nil.
-func ignoringContext[T any](fn func(T) error) func(context.Context, T) error {
-	if fn == nil {
-		return nil
-	}
-	return func(_ context.Context, resource T) error { return fn(resource) }
 }

@@ -30,22 +30,22 @@ func NewRWGuard[T any](c *Client, name string, resource T, opts ...Option) *RWGu
 
 // WithLock calls fn as the only holder; see [Guard.WithLock].
 func (g *RWGuard[T]) WithLock(ctx context.Context, fn func(T) error, opts ...Option) error {
-	return g.WithLockContext(ctx, ignoringContext(fn), opts...)
+	return with(ctx, &g.write, g.resource, callback[T]{plain: fn}, opts)
 }
 
 // WithLockContext is WithLock with the context of [Guard.WithLockContext].
 func (g *RWGuard[T]) WithLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
-	return with(ctx, &g.write, g.resource, fn, opts)
+	return with(ctx, &g.write, g.resource, callback[T]{withContext: fn}, opts)
 }
 
 // WithRLock calls fn beside other readers. fn must not change the resource.
 func (g *RWGuard[T]) WithRLock(ctx context.Context, fn func(T) error, opts ...Option) error {
-	return g.WithRLockContext(ctx, ignoringContext(fn), opts...)
+	return with(ctx, &g.read, g.resource, callback[T]{plain: fn}, opts)
 }
 
 // WithRLockContext is WithRLock with the context of [Guard.WithLockContext].
 func (g *RWGuard[T]) WithRLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
-	return with(ctx, &g.read, g.resource, fn, opts)
+	return with(ctx, &g.read, g.resource, callback[T]{withContext: fn}, opts)
 }
 
 // RWMutex is the lock of an [RWGuard] without a resource, for holds that no

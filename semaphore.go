@@ -35,12 +35,12 @@ func (s *Semaphore[T]) SetLimit(n int) { s.limit.Set(n, validLimit(n, 0)) }
 
 // WithLock calls fn while holding permits, as [Guard.WithLock] does the mutex.
 func (s *Semaphore[T]) WithLock(ctx context.Context, fn func(T) error, opts ...Option) error {
-	return s.WithLockContext(ctx, ignoringContext(fn), opts...)
+	return with(ctx, &s.lock, s.resource, callback[T]{plain: fn}, opts)
 }
 
 // WithLockContext is WithLock with the context of [Guard.WithLockContext].
 func (s *Semaphore[T]) WithLockContext(ctx context.Context, fn func(context.Context, T) error, opts ...Option) error {
-	return with(ctx, &s.lock, s.resource, fn, opts)
+	return with(ctx, &s.lock, s.resource, callback[T]{withContext: fn}, opts)
 }
 
 // Acquire takes permits until [Lease.Unlock], as [Mutex.Lock] does the mutex.

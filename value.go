@@ -37,17 +37,18 @@ func NewValue[T any](c *Client, name string, opts ...Option) *Value[T] {
 // does not erase a newer one's fields; if they cannot be, that is ErrInvalid too.
 // A member whose field is tagged `json:"-"` is erased.
 func (v *Value[T]) WithLock(ctx context.Context, fn func(*T) error, opts ...Option) error {
-	return v.WithLockContext(ctx, ignoringContext(fn), opts...)
+	return v.update(ctx, callback[*T]{plain: fn}, opts)
 }
 
 // WithLockContext is WithLock with the context of [Guard.WithLockContext].
 func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context, *T) error, opts ...Option) error {
-	call, s, err := v.lock.call(ctx, opts)
+	return v.update(ctx, callback[*T]{withContext: fn}, opts)
+}
+
+func (v *Value[T]) update(ctx context.Context, fn callback[*T], opts []Option) error {
+	call, s, err := fn.callFor(ctx, &v.lock, opts)
 	if err != nil {
 		return err
-	}
-	if err := notNil("the callback", fn != nil); err != nil {
-		return invalid(call.Name, err)
 	}
 	return v.outcome(call.Update(ctx, v.key(), func(h *engine.Hold, loaded script.Record) (write script.Call, err error) {
 		coder := coder[T]{Codec: s.codec, name: call.Name}
@@ -55,7 +56,7 @@ func (v *Value[T]) WithLockContext(ctx context.Context, fn func(context.Context,
 		if err != nil {
 			return write, err
 		}
-		result, refusal := h.Run(ctx, func(ctx context.Context) error { return fn(ctx, &value) })
+		result, refusal := h.Run(ctx, func(ctx context.Context) error { return fn.run(ctx, &value) })
 		if result != nil || refusal != nil {
 			return write, outcome(call.Name, result, cmp.Or(refusal, h.Lost(h.Loss())))
 		}

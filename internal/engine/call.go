@@ -37,6 +37,8 @@ type Request struct {
 	Leased       bool // its hold has no callback, so a loss ends the call
 	Leads        bool // its hold is a leader's term, which Drain ends
 	ServesHold   bool // it acts for a hold that exists, so Drain lets it go on
+
+	IgnoresContext bool // its callback takes none
 }
 
 // Call is a Request under way. Only its own goroutine uses it.

@@ -86,19 +86,27 @@ func (h *Hold) Run(ctx context.Context, fn func(context.Context) error) (result,
 
 // enter starts the hold's context and its clocks.
 func (h *Hold) enter(ctx context.Context) error {
-	ctx, cancel := context.WithCancelCause(h.Observe(ctx, Event{Type: Entered, Token: h.grant.Token}))
+	ctx, cancel := h.Observe(ctx, Event{Type: Entered, Token: h.grant.Token}), func(error) {}
+	if h.showsContext() {
+		ctx, cancel = context.WithCancelCause(ctx)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.phase, h.ctx, h.cancel, h.entered = inside, holdContext{ctx, h}, cancel, time.Now()
 	if loss := h.lossNow(); loss != nil { // an observer may have taken its time
 		return h.Refuse(ErrLost, loss)
 	}
-	h.engine.track(h)
+	if h.showsContext() {
+		h.engine.track(h)
+	}
 	if h.MaxHold > 0 {
 		h.limiter = time.AfterFunc(h.MaxHold, func() { h.lose(errMaxHold) })
 	}
 	return nil
 }
+
+// showsContext reports whether anybody gets the hold's context. If not, nothing need cancel it.
+func (h *Hold) showsContext() bool { return !h.IgnoresContext || h.engine.config.Observe != nil }
 
 // Expiry returns a time before which Redis cannot expire the hold, or the zero time once it has ended.
 func (h *Hold) Expiry() time.Time {

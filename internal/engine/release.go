@@ -114,6 +114,8 @@ func (h *Hold) vacate(passOn *line.Grant) (passed bool) {
 	if h.turn != nil {
 		h.turn.Leave()
 	}
-	h.engine.untrack(h)
+	if h.showsContext() {
+		h.engine.untrack(h)
+	}
 	return h.holding.Leave(passOn)
 }

@@ -84,6 +84,7 @@ func init() {
 		"hgetall": {onHash(hgetall), 1, keyed},
 		"hkeys":   {onHash(hkeys), 1, keyed},
 		"hvals":   {onHash(hvals), 1, keyed},
+		"hstrlen": {onHash(hstrlen), 2, keyed},
 		"hlen":    {onHash(hlen), 1, keyed},
 		"hexists": {onHash(hexists), 2, keyed},
 		"hscan":   {onHash(hscan), 2, keyed},

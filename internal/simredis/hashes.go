@@ -67,6 +67,11 @@ func hgetall(h *hash, _ []string) reply    { return pairs(h.matching("*")) }
 func hlen(h *hash, _ []string) reply       { return integer(len(h.fields)) }
 func hexists(h *hash, args []string) reply { return oneIf(h.index(args[0]) >= 0) }
 
+func hstrlen(h *hash, args []string) reply {
+	value, _ := h.get(args[0]).(bulk)
+	return integer(len(value))
+}
+
 func hscan(h *hash, args []string) reply {
 	return array{bulk("0"), array(h.matching(option(args, "match", "*")))}
 }

@@ -25,7 +25,7 @@ func modelServer(s *stage, w *simredis.World) {
 
 func TestCommandsAnswerAsOnRedis(t *testing.T) {
 	t.Parallel()
-	commands := `hset h a 1 b 2; hset h b 3 c 4; hset h a; hget h b; hget h z; hmget h a z; hgetall h; hgetall z; hkeys h; hvals h; hlen h;
+	commands := `hset h a 1 b 2; hset h b 3 c 4; hset h a; hget h b; hget h z; hmget h a z; hgetall h; hgetall z; hkeys h; hvals h; hlen h; hstrlen h a; hstrlen h z;
 		hexists h a; hsetnx h a 9; hincrby h a 5; hscan h 0 match b*; type h; type z; exists h z h; pttl h; pttl z;
 		expire h 1000; persist h; persist h; pexpire h 1.5; pexpire z 10; set s x; set s y nx; get s; get h; hget s a; scan 0 match h*;
 		scan 0 type string; dbsize; hdel h a z; hdel h b c; exists h; pexpire s 0; del s; nonsense; role; cluster nodes; wait 1 1;
