@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -146,6 +147,25 @@ func TestLockIsFoundOnTheReplicaOfAMigrationsDeadTarget(t *testing.T) {
 	sourcesHeir.Do("cluster", "failover", "takeover")
 	e.untilAllName(cluster, sourcesHeir)
 	e.requireUnavailable(e.inCluster(cluster, nil), "finish the move")
+}
+
+// The source sends callers to its former target, which sends them back.
+func TestMigrationWhoseTargetHasFailedOverCausesNoFlood(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.StartCluster(e, true)
+	e.lock(e.inCluster(cluster, nil, neverRenewed))
+	source, target := cluster.MasterOf(key), otherMaster(cluster)
+	heir := cluster.ReplicaOf(target)
+	moveKey(source, target)
+	heir.Do("cluster", "failover")
+	e.untilAllName(cluster, heir)
+
+	source.Do("config", "resetstat")
+	began := time.Now()
+	e.requireKeptOut(e.inCluster(cluster, nil))
+	commands, err := strconv.ParseFloat(source.Admin.InfoMap(e.ctx, "stats").Item("Stats", "total_commands_processed"), 64)
+	require.NoError(e, err)
+	require.Less(e, commands/time.Since(began).Seconds(), 2000.0, "commands a second")
 }
 
 // For seconds after a failover, the successor may list its former master as a master, and that one has all its keys.

@@ -20,6 +20,16 @@ func (s *sim) checkLoss(h *hold, ttl time.Duration) {
 	}
 }
 
+// checkFloods finds a process that has repeated its requests without a pause. No workload comes near the limit.
+func (s *sim) checkFloods() {
+	const mostInASecond = 3000
+	for _, p := range s.processes {
+		if p.MostScripts > mostInASecond {
+			s.report(Flood, "", "%s sent %d scripts in a second", p.Name, p.MostScripts)
+		}
+	}
+}
+
 // passing are the errors that a caller must expect during a fault.
 var passing = []error{guard.ErrBusy, guard.ErrUnavailable, guard.ErrLost, guard.ErrUnknown}
 

@@ -100,8 +100,8 @@ func (s *sim) spawn(m *machine, after time.Duration, job func(*caller)) {
 // connect starts a process. It needs the world's lock, and does not dial.
 func (m *machine) connect() {
 	s := m.sim
-	s.processes++
-	m.process = &process{&simredis.Process{Name: fmt.Sprint(m.host, "#", s.processes), Host: m.host, TLS: chance(s.Rand, 30)}, s.Now()}
+	m.process = &process{&simredis.Process{Name: fmt.Sprint(m.host, "#", len(s.processes)+1), Host: m.host, TLS: chance(s.Rand, 30)}, s.Now()}
+	s.processes = append(s.processes, m.process)
 	m.rdbs = s.redisClients(s.Dialer(m.process.Process), pick(s.Rand, 2, 3))
 	logger := slog.New(slog.DiscardHandler)
 	if s.Wire {

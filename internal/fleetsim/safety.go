@@ -28,6 +28,7 @@ const (
 	FalseDeadlock Check = "false deadlock"
 	TwoVictims    Check = "two victims of one deadlock"
 	Stuck         Check = "lasting deadlock"
+	Flood         Check = "flood of requests"
 	Leak          Check = "leak"
 	Crash         Check = "crash or hang"
 )

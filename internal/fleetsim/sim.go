@@ -56,7 +56,7 @@ type sim struct {
 	hosts     []*simredis.Host // of the machines
 	wake      func()           // the idle machine
 	newcomers *simredis.Host
-	processes int // so far
+	processes []*process // so far
 	machines  []*machine
 	workers   sync.WaitGroup
 
@@ -82,6 +82,7 @@ func Run(seed uint64, options Options) Result {
 	<-busy.Done()
 	s.workers.Wait()
 	s.checkProgress()
+	s.Do(s.checkFloods)
 	for _, m := range s.machines {
 		m.disconnect()
 	}

@@ -18,6 +18,18 @@ type Process struct {
 	Host *Host
 	// TLS hides from go-redis that an idle connection was closed, as a TLS connection does.
 	TLS bool
+
+	MostScripts int // that it has sent to the servers in one second
+	scripts     int // in this second
+	second      time.Duration
+}
+
+func (p *Process) countScript(now time.Duration) {
+	if second := now.Truncate(time.Second); second != p.second {
+		p.second, p.scripts = second, 0
+	}
+	p.scripts++
+	p.MostScripts = max(p.MostScripts, p.scripts)
 }
 
 // Dialer is the type of go-redis's option of that name.

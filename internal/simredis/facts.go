@@ -79,6 +79,9 @@ func (s *Server) visit(p *Process, name string) {
 		s.run.Visits[p] = v
 	}
 	v.Last = now
+	if commands[name].is(runsScript) {
+		p.countScript(now)
+	}
 	if commands[name].is(runsScript) && s.IsMaster() {
 		v.RanScript = true
 		s.noteScript()

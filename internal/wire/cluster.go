@@ -205,9 +205,8 @@ func (c *cluster) redirect(from *master, call script.Call, err error) bool {
 // search reads the slot map again, and has tickets find their new master at once if one has left the given one.
 func (c *cluster) search(m *master) {
 	c.reload()
-	key := m.monitor.LastKey()
 	m.searchAgain.Store(true)
-	if key == "" || c.Closed() || m.searching.Swap(true) {
+	if m.monitor.LastKey() == "" || c.Closed() || m.searching.Swap(true) {
 		return
 	}
 	c.spawn(func() {
@@ -217,9 +216,13 @@ func (c *cluster) search(m *master) {
 			if m.searchAgain.Swap(false) {
 				giveUp = time.Now().Add(timing.SilentRedial)
 			}
+			key := m.monitor.LastKey()
+			if key == "" {
+				return
+			}
 			if now, err := c.masterOf(c.ctx, key); err == nil && now != m {
 				c.leave(m)
-				return
+				giveUp = time.Time{} // but it pauses first, since a redirect may lead the tickets straight back here
 			}
 			select {
 			case <-time.After(timing.Reroute):
