@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"errors"
 	"net"
 	"sync"
@@ -146,9 +147,10 @@ func TestMasterThatNoSentinelVouchesForStaysPaused(t *testing.T) {
 		cutOff.Kill()
 	}
 	var group sync.WaitGroup
-	for _, p := range []*process{old, e.process()} {
+	for i, p := range []*process{old, e.process()} {
 		group.Go(func() {
-			assert.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
+			own := guard.New(p.Client, fmt.Sprint(name, i), 0) // or each might meet the other's unconfirmed ticket
+			assert.ErrorIs(e, own.WithLock(e.ctx, e.mustNotRun, guard.MaxWait(18*time.Second)), guard.ErrUnavailable)
 		})
 	}
 	group.Wait()

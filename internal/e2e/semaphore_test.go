@@ -84,7 +84,7 @@ func TestEachCallerKeepsToItsOwnLimit(t *testing.T) {
 
 func TestConcurrentTriesAllGetFreePermits(t *testing.T) {
 	each(t, func(e *env) {
-		p := e.process()
+		p := e.warm()
 		var calls []*call
 		for range 10 {
 			calls = append(calls, e.start(p.semaphore(40).WithLockContext, guard.NoWait()),

@@ -111,8 +111,8 @@ func watchThroughRotation[T comparable](e *env, watch func(*process) watcher[T],
 	e.Fatal("the watch has ended")
 }
 
+// It runs before the other tests in real time. A try that is swallowed has only a second left for its repeat.
 func TestNoWaitGetsAFreeLockAfterIdleConnectionsWereDropped(t *testing.T) {
-	t.Parallel()
 	for title, how := range map[string]redistest.Drop{"reset": redistest.Reset, "swallowed": redistest.Swallow} {
 		for kind, opts := range map[string][]guard.ClientOption{"default": nil, "unwatched": {guard.Replicas(0), guard.RestartGrace(0)}} {
 			t.Run(title+", "+kind, func(t *testing.T) {
