@@ -10,7 +10,7 @@ import (
 // keysOfASlot bounds a reply. A slot with so many is taken to have one of ours among the rest.
 const keysOfASlot = 1000
 
-// AskForKeys returns the commands that show a node's keys in slots, even if it does not serve those.
+// AskForKeys returns the commands that show a node's keys in slots. Redis 7 shows them even in a slot that it does not serve; 8.8 does not.
 func AskForKeys(slots *slot.Set) (commands [][]string) {
 	for n := range slots.All {
 		commands = append(commands, []string{"cluster", "getkeysinslot", decimal(n), decimal(keysOfASlot)})
