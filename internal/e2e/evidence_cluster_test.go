@@ -101,29 +101,29 @@ func TestLockSurvivesAFailoverOfItsMigrationsSource(t *testing.T) {
 	}
 }
 
-// moveKey opens a migration of the lock's slot, and moves the lock.
-func moveKey(source, target *redistest.Server) {
-	slot := source.Do("cluster", "keyslot", key).Val()
-	target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
-	source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
-	source.Do("migrate", target.Host(), target.Port(), key, 0, 5000)
+// failOverBothEnds moves a key of the lock's slot, and returns the successor of the master that has taken it.
+func (e *env) failOverBothEnds(cluster *redistest.Cluster, key string) *redistest.Server {
+	source, target := cluster.MasterOf(key), otherMaster(cluster)
+	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
+	redistest.MoveKey(key, source, target)
+	for _, heir := range []*redistest.Server{targetsHeir, sourcesHeir} {
+		heir.Do("cluster", "failover")
+		e.untilAllName(cluster, heir)
+	}
+	return targetsHeir
 }
 
 func TestLockSurvivesAFailoverOfBothEndsOfItsMigration(t *testing.T) {
 	e := lengthy(t)
 	cluster := redistest.StartCluster(e, true)
 	holder := e.lock(e.inCluster(cluster, nil, neverRenewed))
-	source, target := cluster.MasterOf(key), otherMaster(cluster)
-	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
-	moveKey(source, target)
-	for _, heir := range []*redistest.Server{targetsHeir, sourcesHeir} {
-		heir.Do("cluster", "failover")
-		e.untilAllName(cluster, heir)
-	}
+	targetsHeir := e.failOverBothEnds(cluster, key)
 
 	rival := e.inCluster(cluster, nil)
-	e.requireKeptOut(rival)
-	e.requireUnavailable(rival, "finish the move")
+	e.requireKeptOutOfMovedKey(rival, targetsHeir)
+	if hidesTheKey(targetsHeir) { // then the pause lasts for the TTL
+		return
+	}
 
 	cluster.Migrate(key, targetsHeir, func() {})
 	require.NoError(e, holder.Unlock())
@@ -137,7 +137,7 @@ func TestLockIsFoundOnTheReplicaOfAMigrationsDeadTarget(t *testing.T) {
 	e.lock(e.inCluster(cluster, way, neverRenewed))
 	source, target := cluster.MasterOf(key), otherMaster(cluster)
 	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
-	moveKey(source, target)
+	redistest.MoveKey(key, source, target)
 	e.untilFollows(targetsHeir, target)
 
 	way.CutOff()
@@ -146,7 +146,43 @@ func TestLockIsFoundOnTheReplicaOfAMigrationsDeadTarget(t *testing.T) {
 	e.until("the target has failed", func() bool { return strings.Contains(sourcesHeir.Admin.ClusterNodes(e.ctx).Val(), "master,fail ") })
 	sourcesHeir.Do("cluster", "failover", "takeover")
 	e.untilAllName(cluster, sourcesHeir)
-	e.requireUnavailable(e.inCluster(cluster, nil), "finish the move")
+	e.requireKeptOutOfMovedKey(e.inCluster(cluster, nil), targetsHeir)
+}
+
+// requireKeptOutOfMovedKey also checks the cause, which depends on what the node with the key shows.
+func (e *env) requireKeptOutOfMovedKey(rival *process, node *redistest.Server) {
+	e.Helper()
+	e.requireKeptOut(rival)
+	if hidesTheKey(node) {
+		e.requireUnavailable(rival, "slot has moved")
+	} else if !knowsOfItsImport(node) {
+		e.requireUnavailable(rival, "finish the move")
+	}
+}
+
+// hidesTheKey is true on Redis 8.8 for a node that does not serve the key's slot.
+func hidesTheKey(node *redistest.Server) bool {
+	return node.Do("cluster", "countkeysinslot", node.Do("cluster", "keyslot", key).Val()).Val() == int64(0)
+}
+
+// knowsOfItsImport is true on Valkey, where a replica learns of its master's migrations.
+func knowsOfItsImport(node *redistest.Server) bool {
+	return strings.Contains(fmt.Sprint(node.Do("cluster", "nodes").Val()), "-<-")
+}
+
+// Nothing tells such a key from an application's, so the slot pauses as after a restart, and is not closed for good.
+func TestLockWithoutThePrefixIsWaitedOutAfterAFailoverOfBothEnds(t *testing.T) {
+	e := lengthy(t)
+	cluster, way := redistest.StartCluster(e, true), &redistest.Dialer{}
+	e.lock(e.inCluster(cluster, way, guard.Interop(), neverRenewed))
+	way.CutOff()
+	if knowsOfItsImport(e.failOverBothEnds(cluster, name)) {
+		e.Skip("this server loses nothing in such a failover")
+	}
+
+	rival := e.inCluster(cluster, nil, guard.Interop(), neverRenewed)
+	e.requireUnavailable(rival, "slot has moved")
+	require.Equal(e, 1, rival.log.count("keys in slots that it does not serve"))
 }
 
 // The source sends callers to its former target, which sends them back.
@@ -156,7 +192,7 @@ func TestMigrationWhoseTargetHasFailedOverCausesNoFlood(t *testing.T) {
 	e.lock(e.inCluster(cluster, nil, neverRenewed))
 	source, target := cluster.MasterOf(key), otherMaster(cluster)
 	heir := cluster.ReplicaOf(target)
-	moveKey(source, target)
+	redistest.MoveKey(key, source, target)
 	heir.Do("cluster", "failover")
 	e.untilAllName(cluster, heir)
 

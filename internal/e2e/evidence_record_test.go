@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/redistest"
 )
 
@@ -81,4 +82,27 @@ func TestSnapshotOfASentinelMasterServesLocksOnALoneServer(t *testing.T) {
 	replica.Kill()
 	e.server.Restart()
 	require.NoError(e, e.process().guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+}
+
+// During a failover, a write that is meant for one master may reach the other, and would erase what that one's Clients rely on.
+func TestRecordIsWrittenOnlyOnItsOwnMaster(t *testing.T) {
+	e := onRedis(t)
+	own := probe.Info(e.admin.Info(e.ctx).Val()).Server(time.Now())
+	for _, c := range []struct {
+		master  probe.Server
+		written int64
+	}{
+		{probe.Server{RunID: own.RunID, ReplID: "other"}, 0},
+		{probe.Server{RunID: "other"}, 0}, // as behind a proxy that hides the replication id
+		{probe.Server{RunID: own.RunID}, 1},
+		{own, 1},
+	} {
+		survey := probe.Survey{Ask: probe.WriteRecord, RecordKey: "record", Writes: probe.Writes{After: &probe.Facts{Server: c.master}}}
+		var command []any
+		for _, word := range survey.Commands()[0] {
+			command = append(command, word)
+		}
+		require.Equal(e, c.written, e.server.Do(command...).Val(), c.master)
+		require.Equal(e, c.written, e.admin.Exists(e.ctx, "record").Val())
+	}
 }

@@ -14,6 +14,7 @@ type Excuse string
 const (
 	Broken        Excuse = "an operator's Break"
 	Uncounted     Excuse = "a replica is promoted while it does not count"
+	JustMigrated  Excuse = "a replica is promoted before a migrated key has reached it"
 	NoReferee     Excuse = "a long partition with no referee"
 	UnseenRestart Excuse = "a lone server restarts empty while every Client that knew it is cut off"
 	FarClocks     Excuse = "clocks that are far apart"
@@ -35,6 +36,8 @@ func (s *sim) excuse(check Check, l *lock, earlier, later call) Excuse {
 		return FarClocks
 	case slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return !f.Counted || f.Disowned }):
 		return Uncounted
+	case l.migrated && slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return f.LacksMoved }):
+		return JustMigrated
 	case s.hasProvider() && slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return f.Until > max(f.At, f.Dropped) }):
 		return NoReferee
 	case s.hasProvider() && slices.ContainsFunc(promotions, s.servedEmpty):
@@ -109,7 +112,7 @@ func (s *sim) wasBroken(l *lock, c call) bool {
 }
 
 // clocksToBlame reports whether a clock has stepped, and the Client could not make up
-// for it. One that used that master before must notice. A quorum must do without the server.
+// for it. One that was watching that master must notice. A quorum must do without the server.
 func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
 	steps := filter(s.Facts, func(f *simredis.Fact) bool { return f.Kind == simredis.ClockStep })
 	if len(steps) == 0 || s.kind == quorum {
@@ -117,7 +120,7 @@ func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
 	}
 	step := steps[0] // a seed has only one
 	visit := step.Run.Visits[c.process.Process]
-	watched := visit != nil && visit.RanScript && visit.First < step.At && step.Server.Shard.Master == step.Server
+	watched := visit != nil && visit.RanScript && max(visit.FirstScript, c.process.watchesSince) < step.At && step.Server.Shard.Master == step.Server
 	// Only the lock's key knows its last token, and only the clock knows when a MinHold ends.
 	keyMayBeLost := slices.ContainsFunc(recent, func(f *simredis.Fact) bool { return f != step })
 	return !watched || check == EarlyEntry || check == TokenOrder && keyMayBeLost

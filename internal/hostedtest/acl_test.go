@@ -12,7 +12,7 @@ import (
 )
 
 // The documented rule. Redis 6.2 counts all of CLUSTER as dangerous.
-const acl = "~guard:* resetchannels &guard:* &__sentinel__:hello +@all -@dangerous +info +cluster|slots +cluster|nodes +cluster|info +cluster|getkeysinslot"
+const acl = "~guard:* resetchannels &guard:* &__sentinel__:hello +@all -@dangerous +info +cluster|slots +cluster|nodes +cluster|info +cluster|getkeysinslot +cluster|countkeysinslot"
 
 func allow(servers ...*redistest.Server) {
 	args := []any{"acl", "setuser", "locks", "on", ">s3cret"}

@@ -14,7 +14,7 @@ import (
 // A ticket that only a minority has may still hold the lock: a server that
 // lacks it is a witness against it only if that server would remember it. So an
 // owner may hold if its servers make a majority together with those that are
-// silent, or have restarted since it was granted.
+// silent, have restarted since it was granted, or may have dropped it early.
 type Survey struct {
 	Began     time.Time          // before any server was asked
 	View      *View              // made after the last has answered
@@ -86,13 +86,25 @@ func (s *Survey) mayHold(o *owner) bool {
 	possible, younger := 0, 0
 	for i, server := range s.View.Servers {
 		switch {
-		case s.Snapshots[i] == nil || o.holdsOn(i):
+		case s.Snapshots[i] == nil || o.holdsOn(i) || s.mayForget(i):
 			possible++
 		case server.Started.After(o.granted):
 			younger++
 		}
 	}
 	return possible+max(younger, s.replacedRuns(o)) >= Of(len(s.Snapshots))
+}
+
+// mayForget reports whether a server that has answered may have evicted a ticket, or let it expire early.
+// The View may be a second old, so it takes the replies themselves to show a clock that has just leapt.
+func (s *Survey) mayForget(server int) bool {
+	behind := 0
+	for _, other := range s.Snapshots {
+		if other != nil && !other.Time.IsZero() && s.Snapshots[server].Time.Sub(other.Time) > timing.ClocksApart {
+			behind++
+		}
+	}
+	return s.View.Servers[server].Unfit != nil || behind >= Of(len(s.Snapshots))
 }
 
 // replacedRuns counts the runs that an owner relies on, and that another has
@@ -105,7 +117,7 @@ func (s *Survey) replacedRuns(o *owner) int {
 		switch {
 		case at >= 0:
 			gone = slices.Delete(gone, at, at+1)
-		case s.Snapshots[i] == nil: // it may be one of them, and is counted already
+		case s.Snapshots[i] == nil || !o.holdsOn(i) && s.mayForget(i): // it may be one of them, and is counted already
 			silent++
 		case !o.holdsOn(i):
 			lacking++

@@ -1,6 +1,7 @@
 package majority_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -42,6 +43,14 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 	waitingCopy := keptFor(time.Hour)
 	waitingCopy.Token = 0
 	noted := script.Snapshot{Broken: []string{"x"}}
+	clocks := func(s *majority.Survey, ahead ...time.Duration) *majority.Survey {
+		for i := range ahead {
+			s.Snapshots[i].Time = start.Add(ahead[i])
+		}
+		return s
+	}
+	evicting := surveyOf(kept, none, none)
+	evicting.View.Servers[1].Unfit = errors.New("it may evict")
 	for title, test := range map[string]struct {
 		*majority.Survey
 		heeded, broken bool
@@ -63,6 +72,9 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 		"a copy is as old as its original":       {Survey: restarted(surveyOf(shows(copied), none, none), 1), heeded: true, copiedTo: "bc"},
 		"and counts while it waits for room":     {Survey: surveyOf(shows(waitingCopy), none), heeded: true, copiedTo: "b"},
 		"one that older servers lack was broken": {Survey: surveyOf(kept, none, none), broken: true},
+		"unless one's clock has leapt":           {Survey: clocks(surveyOf(kept, none, none), 0, time.Minute, 0), heeded: true, copiedTo: "bc"},
+		"but not by its own slow clock":          {Survey: clocks(surveyOf(kept, none, none), -time.Minute, 0, 0), broken: true},
+		"unless one may evict":                   {Survey: evicting, heeded: true, copiedTo: "bc"},
 		"unless its holder is still there":       {Survey: surveyOf(shows(reentered), none, none)},
 		"a record of the Break settles it":       {Survey: surveyOf(kept, noted), broken: true},
 	} {

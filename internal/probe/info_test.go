@@ -35,6 +35,7 @@ func TestServerTellsItsPast(t *testing.T) {
 		"role:slave master_link_status:up master_host:h master_port:1":       {Replica: true, Following: "h:1"},
 		"role:master master_replid2:0000 second_repl_offset:-1":              {Promoted: probe.No, FormerOffset: -1},
 		"master_replid2:h second_repl_offset:1":                              {Promoted: probe.No, FormerID: "h", FormerOffset: 1},
+		"master_replid2:h second_repl_offset:1 cluster_enabled:1":            {Promoted: probe.Yes, FormerID: "h", FormerOffset: 1, InCluster: probe.Yes},
 		"master_replid2:h second_repl_offset:2":                              {Promoted: probe.Yes, FormerID: "h", FormerOffset: 2, LoadedData: true},
 		"master_replid2:0000 total_net_repl_input_bytes:9":                   {Promoted: probe.Yes},
 		"master_replid2:h second_repl_offset:2 total_net_repl_input_bytes:0": {Promoted: probe.No, FormerID: "h", FormerOffset: 2, LoadedData: true},

@@ -1,25 +1,36 @@
 package probe
 
 import (
+	_ "embed"
 	"slices"
 	"strings"
 
 	"github.com/guard/guard/internal/slot"
 )
 
+//go:embed lua/hidden.lua
+var hiddenScript string
+
 // keysOfASlot bounds a reply. A slot with so many is taken to have one of ours among the rest.
 const keysOfASlot = 1000
 
-// AskForKeys returns the commands that show a node's keys in slots. Redis 7 shows them even in a slot that it does not serve; 8.8 does not.
-func AskForKeys(slots *slot.Set) (commands [][]string) {
+// Strays is the slots in which a node has keys although another shard serves them.
+type Strays struct {
+	Ours    slot.Set // it has a key under the prefix
+	Perhaps slot.Set // it has others, which may be Interop's locks, or it hides some
+}
+
+// AskForStrays returns the commands that show a node's keys in slots.
+// Redis 8.8 hides those in a slot that it does not serve, so that they can only be counted.
+func AskForStrays(slots *slot.Set) (commands [][]string) {
 	for n := range slots.All {
 		commands = append(commands, []string{"cluster", "getkeysinslot", decimal(n), decimal(keysOfASlot)})
 	}
-	return commands
+	return append(commands, []string{"eval", hiddenScript, "0"})
 }
 
-// SlotsWithKeys takes the replies to AskForKeys, and returns the slots that have a key under the prefix.
-func SlotsWithKeys[R Reply](slots *slot.Set, prefix string, replies []R) (found slot.Set, err error) {
+// ReadStrays takes the replies to AskForStrays. With an error, it returns what it had found before that.
+func ReadStrays[R Reply](slots *slot.Set, prefix string, replies []R) (found Strays, err error) {
 	for n := range slots.All {
 		reply, err := replies[0].Result()
 		if err != nil {
@@ -27,9 +38,15 @@ func SlotsWithKeys[R Reply](slots *slot.Set, prefix string, replies []R) (found 
 		}
 		keys := texts(reply)
 		if len(keys) == keysOfASlot || slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, prefix) }) {
-			found.Add(n, n)
+			found.Ours.Add(n, n)
+		} else if len(keys) > 0 {
+			found.Perhaps.Add(n, n)
 		}
 		replies = replies[1:]
 	}
-	return found, nil
+	reply, err := replies[0].Result()
+	if hidden, _ := reply.(int64); hidden > 0 {
+		found.Perhaps = *slots
+	}
+	return found, err
 }

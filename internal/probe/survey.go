@@ -20,7 +20,6 @@ const (
 	AskReplication
 	AskMemory
 	AskTime
-	AskRole
 	AskSentinels
 	AskNodes
 	AskClusterInfo
@@ -30,6 +29,7 @@ const (
 	AskNotices
 	AskAcks     // whether the replicas that are known only by number are still there
 	AskMoreAcks // how many there are, which takes timing.CountReplicas
+	AskRole     // after those, so that a replica that comes meanwhile is not taken for a hidden one
 	endOfQuestions
 )
 

@@ -160,22 +160,22 @@ func TestQuestionsSuitTheServer(t *testing.T) {
 	}{
 		"Redis":             {protected, plain, sentinels + record + note + ", " + notices, sections + sentinels + record + note},
 		"a wrong guess":     {guessed, plain, sentinels + record + note + ", " + notices, sections + sentinels + record + note},
-		"only RestartGrace": {onlyRestarts, hiding, "role, " + note + ", " + notices, "info server, info replication, time, role, " + note},
+		"only RestartGrace": {onlyRestarts, hiding, note + ", " + notices + ", role", "info server, info replication, time, " + note + ", role"},
 		"only Replicas":     {onlyReplicas, plain, sentinels + "hgetall g:replicas", sections + sentinels + "hgetall g:replicas"},
 		"hidden replicas": {
-			protected, hiding, "role, " + sentinels + record + note + ", " + notices + ", wait 64 100",
-			"info server, info replication, time, role, " + sentinels + record + note + ", wait 1 100",
+			protected, hiding, sentinels + record + note + ", " + notices + ", wait 64 100, role",
+			"info server, info replication, time, " + sentinels + record + note + ", wait 1 100, role",
 		},
 		"replicas in ROLE": {
-			onlyReplicas, hiding.with(answers{"role": list{"master", int64(0), list{list{"a", "1", "0"}}}}), "role, " + sentinels + "hgetall g:replicas",
-			"info server, info replication, time, role, " + sentinels + "hgetall g:replicas",
+			onlyReplicas, hiding.with(answers{"role": list{"master", int64(0), list{list{"a", "1", "0"}}}}), sentinels + "hgetall g:replicas, role",
+			"info server, info replication, time, " + sentinels + "hgetall g:replicas, role",
 		},
 		"no INFO":          {onlyRestarts, answers{"info": errNoPerm, "role": errNoPerm}, "role", "time"},
 		"a node":           {protected, node, cluster + "hmget g:server:0 ~note, " + notices, sections + "cluster info, hmget g:server:0 ~note"},
-		"with no slots":    {guessed, hidingNode.with(answers{"cluster nodes": "a h:1@2 myself,master - 0 0 1 connected"}), "role, " + cluster + notices + ", wait 64 100", "info server, time, cluster info"},
+		"with no slots":    {guessed, hidingNode.with(answers{"cluster nodes": "a h:1@2 myself,master - 0 0 1 connected"}), cluster + notices + ", wait 64 100, role", "info server, time, cluster info"},
 		"with no map":      {guessed, node.with(answers{"cluster nodes": errNoPerm}), cluster + notices, sections + "cluster info"},
-		"hiding replicas":  {onlyReplicas, hidingNode, "role, " + cluster + "hgetall g:replicas:0, wait 64 100", "info server, time, cluster info, hgetall g:replicas:0"},
-		"that none awaits": {onlyRestarts, hidingNode, "role, " + cluster + "hmget g:server:0 ~note, " + notices, "info server, time, cluster info, hmget g:server:0 ~note"},
+		"hiding replicas":  {onlyReplicas, hidingNode, cluster + "hgetall g:replicas:0, wait 64 100, role", "info server, time, cluster info, hgetall g:replicas:0"},
+		"that none awaits": {onlyRestarts, hidingNode, cluster + "hmget g:server:0 ~note, " + notices + ", role", "info server, time, cluster info, hmget g:server:0 ~note"},
 	} {
 		f := settle(t, c.survey, c.server)
 		assert.Equal(t, "info, time, "+c.full, commands(f.Survey), title)

@@ -130,15 +130,13 @@ func (c *Cluster) MasterOf(key string) (master *Server) {
 func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 	c.t.Helper()
 	source := c.MasterOf(key)
-	slot := source.Do("cluster", "keyslot", key).Val()
-	target.Do("cluster", "setslot", slot, "importing", nodeID(source))
-	source.Do("cluster", "setslot", slot, "migrating", nodeID(target))
+	slot := openMigration(key, source, target)
 	for {
 		keys, _ := source.Do("cluster", "getkeysinslot", slot, 1).StringSlice()
 		if len(keys) == 0 {
 			break
 		}
-		source.Do("migrate", target.Host(), target.Port(), keys[0], 0, 5000)
+		migrate(keys[0], source, target)
 	}
 	midway()
 	for _, node := range slices.Concat([]*Server{target, source}, c.Nodes) {
@@ -146,6 +144,23 @@ func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 			node.Do("cluster", "setslot", slot, "node", nodeID(target))
 		}
 	}
+}
+
+// MoveKey opens a migration of the key's slot, moves only that key, and leaves the migration open.
+func MoveKey(key string, source, target *Server) {
+	openMigration(key, source, target)
+	migrate(key, source, target)
+}
+
+func openMigration(key string, source, target *Server) (slot int64) {
+	slot, _ = source.Do("cluster", "keyslot", key).Int64()
+	target.Do("cluster", "setslot", slot, "importing", nodeID(source))
+	source.Do("cluster", "setslot", slot, "migrating", nodeID(target))
+	return slot
+}
+
+func migrate(key string, source, target *Server) {
+	source.Do("migrate", target.Host(), target.Port(), key, 0, Patience.Milliseconds())
 }
 
 func nodeID(node *Server) string { return fmt.Sprint(node.Do("cluster", "myid").Val()) }

@@ -25,6 +25,7 @@ type Snapshot struct {
 	Foreign time.Duration // the time left, if it is another library's lock
 	Members []Member      // holders by token, then waiters in order
 	Broken  []string      // in a Survey, the owners that were broken while they had a MinHold
+	Time    time.Time     // on the server's clock
 }
 
 // Member is an owner that holds or waits, described by its oldest ticket.
@@ -88,6 +89,7 @@ func ParseSnapshot(reply any) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	snapshot, err := parseLock(ttl, micros, flat)
+	snapshot.Time = time.UnixMicro(micros)
 	for _, id := range broken {
 		snapshot.Broken = append(snapshot.Broken, fmt.Sprint(id))
 	}

@@ -22,6 +22,7 @@ type Cluster struct {
 	homes     []*Shard // by span, whatever any node thinks
 	moves     []*Migration
 	lastEpoch int
+	slots     map[string]int // by key
 }
 
 // node is one server's view of the cluster. Like nodes.conf, it outlasts a restart.
@@ -52,7 +53,7 @@ type peer struct {
 
 // NewCluster starts shards with equal shares of the slots. They have been up for age.
 func (w *World) NewCluster(shards, replicas int, nodeTimeout, age time.Duration) *Cluster {
-	c := &Cluster{world: w, timeout: nodeTimeout, lastEpoch: shards}
+	c := &Cluster{world: w, timeout: nodeTimeout, lastEpoch: shards, slots: map[string]int{}}
 	var owners []*node
 	for i := range shards {
 		sh := w.NewShard(string(rune('A'+i)), replicas, age)
@@ -182,6 +183,8 @@ func cluster(c *session, args []string) reply {
 		return integer(Slot(args[len(args)-1]))
 	case "getkeysinslot":
 		return n.keysInSlot(args[1])
+	case "countkeysinslot":
+		return integer(len(n.keysInSlot(args[1])))
 	case "slots":
 		return n.listSlots()
 	case "nodes":
@@ -192,14 +195,29 @@ func cluster(c *session, args []string) reply {
 	return unknownSubcommand(args[0])
 }
 
-func (n *node) keysInSlot(slot string) reply {
-	found := array{}
-	for _, key := range n.keys.sorted() {
-		if strconv.Itoa(Slot(key)) == slot && n.lookup(key) != nil {
+// keysInSlot includes those that have expired, but are still there.
+func (n *node) keysInSlot(number string) array {
+	slot, _ := strconv.Atoi(number)
+	found, owner := array{}, n.owners[spanOf(n.cluster.starts, slot)]
+	if n.version == Redis8 && owner != n && owner != n.master() && n.importing[slot] == nil {
+		return found
+	}
+	for key := range n.keys {
+		if n.cluster.slotOf(key) == slot {
 			found = append(found, bulk(key))
 		}
 	}
 	return found
+}
+
+// slotOf is Slot for a caller that asks 16,384 times.
+func (c *Cluster) slotOf(key string) int {
+	slot, known := c.slots[key]
+	if !known {
+		slot = Slot(key)
+		c.slots[key] = slot
+	}
+	return slot
 }
 
 func (n *node) summary() verbatim {

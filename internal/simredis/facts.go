@@ -1,6 +1,7 @@
 package simredis
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -18,12 +19,13 @@ type Fact struct {
 	Step time.Duration
 
 	// For a promotion:
-	Replaced *Server
-	Until    time.Duration // when Replaced last ran a script as a master, and at least At
-	Counted  bool          // clients had to wait for the replica; see standing
-	Dropped  time.Duration // when the clients of Replaced may stop waiting for it, if they have no referee to ask
-	Lossless bool          // it was a HandOver
-	Disowned bool          // most Sentinels went on naming Replaced, while no replica counted for the promoted server
+	Replaced   *Server
+	Until      time.Duration // when Replaced last ran a script as a master, and at least At
+	Counted    bool          // clients had to wait for the replica; see standing
+	Dropped    time.Duration // when the clients of Replaced may stop waiting for it, if they have no referee to ask
+	Lossless   bool          // it was a HandOver
+	LacksMoved bool          // a key that had migrated to Replaced had yet to reach the replica
+	Disowned   bool          // most Sentinels went on naming Replaced, while no replica counted for the promoted server
 
 	slots func(slot int) bool // nil outside a cluster
 }
@@ -61,12 +63,14 @@ type Run struct {
 
 	id           string
 	clockAtStart time.Time
+	importedUpTo int64 // its offset after the last key that migrated to it
 }
 
 // Visit is what one process has done on one run of a server.
 type Visit struct {
 	First, Last time.Duration // its commands, apart from the handshake
 	RanScript   bool
+	FirstScript time.Duration
 }
 
 func (s *Server) visit(p *Process, name string) {
@@ -83,7 +87,7 @@ func (s *Server) visit(p *Process, name string) {
 		p.countScript(now)
 	}
 	if commands[name].is(runsScript) && s.IsMaster() {
-		v.RanScript = true
+		v.RanScript, v.FirstScript = true, cmp.Or(v.FirstScript, now)
 		s.noteScript()
 	}
 }
@@ -194,7 +198,7 @@ func (sh *Shard) vouchedFor(m *Server) bool {
 
 func (sh *Shard) notePromotion(s *Server) {
 	sh.promotion = s.record(Fact{
-		Kind: Promotion, Replaced: sh.Master, Erased: s.erased,
+		Kind: Promotion, Replaced: sh.Master, Erased: s.erased, LacksMoved: s.offset < sh.Master.run.importedUpTo,
 		Counted: s.standing.counts, Dropped: s.world.Now() + sh.stays(s) - s.standing.away,
 	})
 	s.erased = false

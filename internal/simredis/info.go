@@ -44,6 +44,11 @@ var sections = []struct {
 	{"Replication", (*Server).describeReplication},
 	{"Commandstats", (*Server).describeCommands},
 	{"Cluster", func(s *Server, r *report) { r.flag("cluster_enabled", s.node != nil) }},
+	{"Keyspace", func(s *Server, r *report) {
+		if len(s.keys) > 0 {
+			r.text("db0", "keys="+strconv.Itoa(len(s.keys)))
+		}
+	}},
 }
 
 func info(c *session, args []string) reply {

@@ -78,10 +78,11 @@ func (m *Migration) MoveKeys(limit int) bool {
 		m.cluster.world.log("%s moves to %s", key, target)
 		target.put(key, e)
 		source.put(key, nil)
+		target.replicateWrites()
+		target.run.importedUpTo = target.offset
 		limit--
 	}
 	source.replicateWrites()
-	target.replicateWrites()
 	return true
 }
 

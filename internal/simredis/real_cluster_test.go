@@ -22,12 +22,7 @@ func realCluster(s *stage) {
 		return node.Says("master_port:" + source.Port() + "\r")
 	})]
 	s.addrs["master"], s.addrs["replica"], s.addrs["target"] = source.Addr, replica.Addr, target.Addr
-	slot := simredis.Slot(firstKey)
-	s.actions["move one key"] = func() {
-		target.Do("cluster", "setslot", slot, "importing", source.Do("cluster", "myid").Val())
-		source.Do("cluster", "setslot", slot, "migrating", target.Do("cluster", "myid").Val())
-		source.Do("migrate", target.Host(), target.Port(), firstKey, 0, redistest.Patience.Milliseconds())
-	}
+	s.actions["move one key"] = func() { redistest.MoveKey(firstKey, source, target) }
 	s.actions["fail over"] = func() {
 		redistest.Eventually(s.t, "the replica has taken over", func() bool {
 			_ = replica.Admin.ClusterFailover(context.Background()) // it gives up if the machine is slow, and is refused once it is over

@@ -42,8 +42,9 @@ const (
 	Redis6 Version = "6.2.6"
 	// Redis7 takes a snapshot's replication id as its former id when it boots.
 	Redis7 Version = "7.0.15"
-	// Redis8 also has WAIT cover only what came before its connection's last write.
-	Redis8 Version = "8.0.0"
+	// Redis8 also has WAIT cover only what came before its connection's last write,
+	// and hides a node's keys in slots that it does not serve.
+	Redis8 Version = "8.8.0"
 )
 
 // NewWorld starts an empty world. Close it before the test ends.

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/probe"
-	"github.com/guard/guard/internal/slot"
 )
 
 // Observation is something that has been seen of a master.
@@ -59,8 +58,9 @@ type (
 		Term  int
 		Slots *Slots
 		Peers []*View
-		Taken slot.Set // those of the Slots in which another shard has keys of ours
-		Err   error    // why an answer is lacking
+		Err   error // why an answer is lacking
+
+		probe.Strays // that other shards have in the Slots
 	}
 
 	// Tick only lets time pass.

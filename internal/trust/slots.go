@@ -70,7 +70,7 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 	}
 	// Slots that have come since the others were asked must wait for the next time.
 	gained := s.Slots.Within(in.Slots.Slots).Without(s.settled)
-	taken := in.Taken
+	taken := in.Ours
 	for _, peer := range in.Peers {
 		for _, loss := range peer.History.Losses {
 			m.inherit(loss, gained)
@@ -87,6 +87,8 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 	}
 	s.settled = s.settled.With(gained)
 	if !s.verified {
+		// To wait for keys that may be anybody's to come back could take for ever. But no lease among them can be renewed now.
+		m.inherit(probe.Loss{At: m.signs.reached, By: probe.Restart}, in.Perhaps)
 		disputed := taken.Within(s.Slots).Without(s.Migrating)
 		s.disputed, s.verified = &disputed, disputed.Len() == 0
 	}

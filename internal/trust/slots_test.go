@@ -99,6 +99,8 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"it will not say":                         {refuses("cluster"), polls, waitsUntil(30)},
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
 		"it has given all its slots away since":   {demoted, imported, polls, losses(1), noRestart},
+		"or may have, on Redis 6":                 {demoted, redis6, polls, losses(1)},
+		"it was promoted with nothing copied":     {takesOver, startedAt(0), says("second_repl_offset:1"), polls, waitsUntil(30)},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
@@ -224,8 +226,11 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 	}
 	hasKeysIn := func(slots string) event {
 		return func(w *world) {
-			w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Taken: slot.Parse(slots)})
+			w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Strays: probe.Strays{Ours: slot.Parse(slots)}})
 		}
+	}
+	mayHaveKeysIn5 := func(w *world) {
+		w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Strays: probe.Strays{Perhaps: slot.Parse("5")}})
 	}
 	tell(t, stories{
 		"before any call":                 {polls, unverified(1, unasked), verified(9000), peersFail, unverified(1, "h:2 is silent")},
@@ -235,6 +240,8 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 		"one is being imported":           {polls, asksPeers(peer(2, "", "5")), suspects, polls, verified(1), unverified(5, moving), asksPeers(), verified(5)},
 		"a new Client must ask":           {polls, asksPeers(peer(2, "", "5")), polls, newClient, polls, unverified(5, unasked)},
 		"a promoted peer has its keys":    {polls, looksIn("0-8000", probe.Yes), hasKeysIn("5"), verified(1), unverified(5, moving), looksIn("5", probe.Unknown), hasKeysIn(""), verified(5), looksIn("", probe.Yes)},
+		"or may have, for one TTL":        {silence(5), polls, mayHaveKeysIn5, verified(5), inSlot(1), enters, inSlot(5), waitsUntil(35), polls, newClient, polls, inSlot(5), waitsUntil(35)},
+		"but not those that come later":   {polls, asksPeers(), mayHaveKeysIn5, losses(0)},
 		"or one that is about to be":      {polls, looksOn(probe.Node{Heir: true}, probe.Server{Replica: true}, "", "0-8000")},
 		"not its own replica":             {polls, looksOn(probe.Node{}, probe.Server{Replica: true, Promoted: probe.Yes}, "", "")},
 		"nor its former master":           {polls, looksOn(probe.Node{}, probe.Server{Promoted: probe.Yes}, "0-8000", "")},

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -57,7 +58,7 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 	defer cancel()
 	nodes := slices.Concat(view.Slots.Peers, view.Slots.Followers)
 	asked := trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: make([]*trust.View, len(nodes))}
-	taken := make([]slot.Set, len(nodes))
+	strays := make([]probe.Strays, len(nodes))
 	var group errgroup.Group
 	for i, node := range nodes {
 		group.Go(func() error {
@@ -69,7 +70,7 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 			}
 			// A master that is importing a slot from a replaced one takes the cluster for down, and still tells all that matters.
 			if err == nil || redis.IsClusterDownError(err) {
-				taken[i], err = peer.slotsWithKeys(ctx, view.Slots.Unclear(node, asked.Peers[i]))
+				strays[i], err = peer.strays(ctx, view.Slots.Unclear(node, asked.Peers[i]))
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", node.Addr, err)
@@ -78,24 +79,28 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 		})
 	}
 	asked.Err = group.Wait()
-	for _, slots := range taken {
-		asked.Taken = asked.Taken.With(slots)
+	for _, found := range strays {
+		asked.Ours, asked.Perhaps = asked.Ours.With(found.Ours), asked.Perhaps.With(found.Perhaps)
 	}
 	return asked
 }
 
-// slotsWithKeys returns those of the given slots in which this master has keys of ours.
-func (m *master) slotsWithKeys(ctx context.Context, slots slot.Set) (found slot.Set, err error) {
+// strays looks for this node's keys in another master's slots.
+func (m *master) strays(ctx context.Context, slots slot.Set) (found probe.Strays, err error) {
 	if slots.Len() == 0 {
 		return found, nil
 	}
-	replies, err := m.pool.Do(ctx, probe.AskForKeys(&slots)...)
+	replies, err := m.pool.Do(ctx, probe.AskForStrays(&slots)...)
 	if err != nil {
 		return found, err
 	}
-	found, err = probe.SlotsWithKeys(&slots, m.Prefix, replies)
+	found, err = probe.ReadStrays(&slots, m.Prefix, replies)
+	if found.Perhaps.Len() > 0 {
+		m.Events.Warn("a node has keys in slots that it does not serve, as when both ends of a migration have failed over; "+
+			"locks may be among them, so new holders wait as after a restart", errors.New(m.pool.Addr()))
+	}
 	if probe.Refusal(err) {
-		m.Events.Warn("Redis refuses CLUSTER GETKEYSINSLOT, so locks are not protected if both ends of a slot's migration fail over", err)
+		m.Events.Warn("Redis will not list or count the keys in a slot, so locks are not protected if both ends of a slot's migration fail over", err)
 		return found, nil
 	}
 	return found, err

@@ -7,9 +7,11 @@
 -- Reply 1, or 0 if this is another master
 
 local key, id, run = KEYS[1], ARGV[1], ARGV[2]
-local info = redis.pcall('info', 'replication') -- some services forbid it in scripts
-local replID = type(info) == 'string' and string.match(info, 'master_replid:(%w+)')
-if id ~= run and replID and replID ~= id then return 0 end
+local section, field = 'replication', 'master_replid'
+if id == run then section, field = 'server', 'run_id' end
+local info = redis.pcall('info', section) -- some services forbid it in scripts
+local ownID = type(info) == 'string' and string.match(info, field .. ':(%w+)')
+if ownID and ownID ~= id then return 0 end
 local knownID, knownRun, sentinels = unpack(redis.call('hmget', key, '~replid', '~run', '~sentinels'))
 if not knownID and redis.call('exists', key) == 1 then return redis.error_reply('WRONGTYPE the key is no record of replicas') end
 
