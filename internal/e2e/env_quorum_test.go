@@ -154,8 +154,7 @@ func (q *quorum) untilMissing(p *peer, missing ...*member) {
 	})
 }
 
-// untilHeldEverywhere waits until the only holder has a ticket on every server.
-// untilHeldEverywhere waits for one owner, since a waiter may get a server that has come back before the holder does.
+// untilHeldEverywhere waits until one owner has a ticket on every server. It must be one, since a waiter may get a server that has come back before the holder does.
 func (q *quorum) untilHeldEverywhere() {
 	q.Helper()
 	q.until("every server has the same hold", func() bool {
@@ -185,4 +184,12 @@ func (q *quorum) untilWaiters(p *peer, n int) {
 	q.Helper()
 	q.until(fmt.Sprint(n, " wait"), func() bool { return len(q.inspect(p.process).Waiters) == n })
 	q.settle()
+}
+
+// atOnce is NoWait in simulated time. A real server may be silent for a moment, and with another one out that rightly fails such a call.
+func (q *quorum) atOnce() guard.Option {
+	if q.members[0].memory != nil {
+		return guard.NoWait()
+	}
+	return soon
 }

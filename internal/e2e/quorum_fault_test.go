@@ -150,7 +150,7 @@ func TestWithoutAMajorityHoldersAreToldAndCallsAreUnavailable(t *testing.T) {
 					require.ErrorContains(q, err, "1 of 3 servers count, and 2 must: 127.0.0.1:")
 				}
 				waiter := q.start(p.guard().WithLockContext).outside()
-				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()), "the waiter keeps the first server")
+				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, q.atOnce()), "the waiter keeps the first server")
 				p.to[servers[2]].Heal()
 				waiter.inside()
 				q.until("the pause ends", func() bool { return p.log.count("locks have resumed") == 1 })

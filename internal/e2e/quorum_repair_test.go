@@ -24,6 +24,13 @@ func (q *quorum) keepWithout(away *member, d time.Duration) (until time.Time) {
 	return until
 }
 
+// keepEverywhere takes a MinHold on every server. A hold that ends at once may miss one that is slow just then.
+func (q *quorum) keepEverywhere(p *peer) {
+	lease := q.lock(p.process, guard.MinHold(time.Hour))
+	q.untilHolderCountsAll()
+	require.NoError(q, lease.Unlock())
+}
+
 // restartAndAwait returns once the server counts again. It looks at no lock that a test uses.
 func (q *quorum) restartAndAwait(m *member) {
 	m.restart()
@@ -133,12 +140,11 @@ func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			eachPlace(t, func(q *quorum, away, lost, _ *member) {
 				p := q.warmPeer()
-				require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
-				q.untilHeldEverywhere()
+				q.keepEverywhere(p)
 				p.to[away].Down()
 				require.NoError(q, p.Break(q.ctx, name))
 				lose(q, lost)
-				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.NoWait()))
+				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, q.atOnce()))
 				away.untilTickets(0)
 			})
 		})
@@ -160,8 +166,7 @@ func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {
 func TestMinHoldThatOlderServersLackIsRemoved(t *testing.T) {
 	eachPlace(t, func(q *quorum, has, b, c *member) {
 		p := q.warmPeer()
-		require.NoError(q, p.guard().WithLock(q.ctx, nothing, guard.MinHold(time.Hour)))
-		q.untilHeldEverywhere()
+		q.keepEverywhere(p)
 		b.admin.Del(q.ctx, key)
 		c.admin.Del(q.ctx, key)
 		q.until("a call has removed it", func() bool { // a call does not hear a server that is slow just then

@@ -41,7 +41,7 @@ func TestServerThatAnswersButIsUnfitIsNamedAndLeftOut(t *testing.T) {
 			require.NoError(q, p.Health(q.ctx))
 			q.untilMissingFor(p, unfit, cause)
 			q.until("the log names the cause", func() bool { return p.log.count(cause) > 0 })
-			lease := q.lock(p.process, guard.NoWait())
+			lease := q.lock(p.process, q.atOnce())
 			q.requireBusy(q.peer(guard.RestartGrace(0)).process)
 			if test.cure != nil {
 				unfit.server.Do(test.cure...)
@@ -60,7 +60,7 @@ func TestStrayKeyOnOneServerIsNamedAndStopsNobody(t *testing.T) {
 			eachPlace(t, func(q *quorum, stray, second, _ *member) {
 				stray.admin.Set(q.ctx, key, "stray", lasts)
 				p := q.peer()
-				holder := q.start(p.guard().WithLockContext, guard.NoWait()).inside()
+				holder := q.start(p.guard().WithLockContext, q.atOnce()).inside()
 				q.requireBusy(q.peer().process)
 				waiter := q.start(q.peer().guard().WithLockContext).outside()
 				q.untilMissingFor(p, stray, "not a lock")
