@@ -131,6 +131,44 @@ func TestHolderWhoseTicketIsOlderThanTheOtherServersIsHeeded(t *testing.T) {
 	t.Run("redis", func(t *testing.T) { test(realQuorum(t), 0, 1, 2) })
 }
 
+// The rival has met all three, so it takes the two that have restarted for part of a new deployment.
+func TestYoungServersAdmitNobodyWithoutOneThatWasInUseBeforeThem(t *testing.T) {
+	for how, strike := range map[string]func(*redistest.Proxy){
+		"slow": func(way *redistest.Proxy) { way.Delay(400 * time.Millisecond) },
+		"down": (*redistest.Proxy).Down,
+	} {
+		t.Run(how, func(t *testing.T) {
+			simulatedQuorum(t, 3, func(q *quorum) {
+				for _, m := range q.members {
+					m.restart()
+				}
+				p := q.peer(guard.TTL(time.Hour))
+				lease := q.lock(p.process)
+				time.Sleep(5 * time.Second)
+				for _, m := range q.members[1:] {
+					p.to[m].Down()
+					m.restart()
+				}
+				rival := q.warmPeer(guard.TTL(time.Hour))
+				strike(rival.to[q.members[0]])
+				require.True(q, guard.NotRun(rival.guard().WithLock(q.ctx, q.mustNotRun, guard.MaxWait(10*time.Second))))
+				require.NoError(q, lease.Context().Err())
+			})
+		})
+	}
+}
+
+func TestNewQuorumGoesOnWithoutOneOfItsServers(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		for _, m := range q.members {
+			m.restart()
+		}
+		p := q.warmPeer(guard.TTL(time.Hour))
+		q.members[0].front.Down()
+		q.lock(p.process, guard.MaxWait(time.Second))
+	})
+}
+
 func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
 	defer t.Parallel() // after the simulations, and before the real servers
 	for how, lose := range map[string]func(*quorum, *member){

@@ -41,7 +41,7 @@ const (
 	blocked
 )
 
-// hearTheRest waits for every server that answers in good time.
+// hearTheRest waits for every server that answers in good time, and for every Witness.
 func (s *step) hearTheRest() verdict {
 	if q := s.inquiry; q != nil && q.blocker != nil {
 		if !q.blocker.Fresh {
@@ -57,7 +57,7 @@ func (s *step) hearTheRest() verdict {
 	var unheard []int
 	for i := range s.votes {
 		switch v := &s.votes[i]; {
-		case v.holds() || s.view.Servers[i].Absent != nil || s.slow(i):
+		case v.holds() || s.view.Servers[i].Absent != nil || s.slow(i) && !s.view.Servers[i].Witness:
 		case v.open && v.ticket.State == lease.Asking:
 			return undecided
 		default:

@@ -150,6 +150,11 @@ func (s *Survey) Blocker(r *script.Request) *Blocker {
 			return &blocker
 		}
 	}
+	for i, server := range s.View.Servers {
+		if server.Witness && s.Snapshots[i] == nil { // it must be asked again
+			return &Blocker{Fresh: true}
+		}
+	}
 	return nil
 }
 

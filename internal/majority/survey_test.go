@@ -112,11 +112,19 @@ func TestOnlyAHolderThatExcludesARequestBlocksIt(t *testing.T) {
 
 	s.Snapshots[0].Members[0].Age = time.Millisecond
 	require.True(t, s.Blocker(request("y", script.ReadWrite, writer)).Fresh)
+
+	s = surveyOf(shows(), shows())
+	require.Nil(t, s.Blocker(request("y", script.Mutex, 1)))
+	s.View.Servers[2].Witness = true
+	require.True(t, s.Blocker(request("y", script.Mutex, 1)).Fresh, "a witness has not answered")
 }
 
 func TestClaimHearsEveryServerBeforeItEnters(t *testing.T) {
 	inquiring := all(asking, grant("ab", 7), queue("c"), then("inquire c"), is(lease.Asking))
 	holder, rival := finds(&majority.Blocker{TimeLeft: time.Minute}), finds(&majority.Blocker{Fresh: true})
+	witness := func(server string) step {
+		return each(server, func(d *driver, i int) { d.view.Servers[i].Witness = true })
+	}
 	naming := func(runs string) step { return func(d *driver) { require.Equal(d, runs, d.Stamp().Runs) } }
 	play(t, map[string][]step{
 		"it waits for the last answer":       {asking, grant("ab", 7), then(""), is(lease.Asking), tick(250, "changed"), holds(7)},
@@ -127,6 +135,7 @@ func TestClaimHearsEveryServerBeforeItEnters(t *testing.T) {
 		"even if its server fails then":      {inquiring, holder, down("c"), then("return abc, changed"), is(lease.Ended)},
 		"a rival gets a moment to give way":  {inquiring, rival, then(""), tick(5, "inquire c"), finds(nil), then("changed"), holds(7)},
 		"a server that falls silent is left": {inquiring, slow("c"), then("changed"), holds(7)},
+		"unless it is a witness":             {inquiring, witness("c"), slow("c"), then(""), tick(250, ""), finds(nil), then("changed"), holds(7)},
 		"an answer is about those grants only": {
 			inquiring, finds(nil), runs("a", "a2"), then("return a, open a"), grant("a", 7), then("inquire c"), is(lease.Asking),
 		},

@@ -41,6 +41,7 @@ type Server struct {
 	Unknown   bool  // it may be absent only because it has not been asked for long
 	MayBeBack bool  // it is missing only because its last request failed
 	Slow      bool  // it is used only if the others are too few
+	Witness   bool  // it must be heard before anybody enters, however slow it is
 	Lagging   error // says so, if it is far slower than a majority
 }
 
@@ -103,9 +104,30 @@ func (r *Roster) View(now time.Time, standings []wire.Standing, grace time.Durat
 		}
 		v.Servers[i], v.Order[i] = s, i
 	}
+	v.callWitnesses(now, standings, grace)
 	slices.SortStableFunc(v.Order, func(a, b int) int { return cmp.Compare(v.Servers[a].RunID, v.Servers[b].RunID) })
 	v.Invalid, v.MeetingEnds = v.duplicate(), v.meetingEnds(now, standings)
 	return v
+}
+
+// callWitnesses finds the servers that were in use before a young one started. That one may not be
+// new after all, and then only they have the holders that it has forgotten. So it counts only while they answer.
+func (v *View) callWitnesses(now time.Time, standings []wire.Standing, grace time.Duration) {
+	for i, late := range standings {
+		if v.Servers[i].Young != nil || now.Sub(late.Started) >= grace {
+			continue
+		}
+		for j, early := range standings {
+			firstGrant := early.Reached.Add(timing.SignsWait / 2) // with room for a date that errs late
+			if early.Reached.IsZero() || !firstGrant.Before(wake.Sooner(late.Started, late.Reached)) {
+				continue
+			}
+			v.Servers[j].Witness = true
+			if v.Servers[j].Absent != nil {
+				v.Servers[i].Young, v.Servers[i].MayBeBack = young(now, late.Started, grace), false
+			}
+		}
+	}
 }
 
 func (r *Roster) noteRuns(now time.Time, standings []wire.Standing) {

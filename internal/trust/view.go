@@ -16,6 +16,7 @@ type View struct {
 	Term    int // a reply that arrives in a later term than its request left in counts for nothing
 	History History
 	Former  []History // the masters that were at its address before
+	Reached time.Time // when any Client first reached the server
 	Met     bool      // the server has described itself since it was last idle
 	Err     error     // why the latest survey failed
 
@@ -50,7 +51,7 @@ type View struct {
 
 func (m *Master) makeView() View {
 	v := View{
-		Term: m.term, History: m.history, Former: slices.Clone(m.former), Err: m.failure, Slots: m.slots, Notices: m.notices(),
+		Term: m.term, History: m.history, Former: slices.Clone(m.former), Reached: m.signs.reached, Err: m.failure, Slots: m.slots, Notices: m.notices(),
 		policy: &m.policy, lasts: timing.StaleAfter, onlyReplicas: m.onlyReplicas,
 	}
 	if m.latest == nil {

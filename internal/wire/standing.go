@@ -18,6 +18,7 @@ type Standing struct {
 	// A script runs only on the run that was last given here.
 	RunID   string
 	Started time.Time // at the latest
+	Reached time.Time // by any Client, for the first time
 
 	Lag time.Duration // what its last answer took, or its present silence if that is longer
 	Err error
@@ -38,7 +39,8 @@ func (s *Sender) Standing(now time.Time) Standing {
 	m := s.single
 	view := m.monitor.View()
 	server := &view.History.Server
-	standing := Standing{Addr: m.pool.Addr(), Known: view.Met, RunID: server.RunID, Started: server.Started, Lag: m.pool.Pace(now).Lag}
+	standing := Standing{Addr: m.pool.Addr(), Known: view.Met, RunID: server.RunID, Started: server.Started, Reached: view.Reached}
+	standing.Lag = m.pool.Pace(now).Lag
 	if clock := view.History.Clock; !clock.Remote.IsZero() && clock.RoundTrip() < timing.ClocksApart/2 { // a slow reading says little
 		standing.ClockAhead, standing.ClockKnown = clock.Ahead(), true
 	}
