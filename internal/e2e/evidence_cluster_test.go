@@ -17,7 +17,7 @@ import (
 
 // clusterFailovers have the replica take over from its master.
 var clusterFailovers = map[string]func(master, replica *redistest.Server){
-	"by plan": func(_, replica *redistest.Server) { replica.Do("cluster", "failover") },
+	"by plan": func(_, replica *redistest.Server) { replica.FailOver() },
 	"killed":  func(master, _ *redistest.Server) { master.Kill() },
 }
 
@@ -107,7 +107,7 @@ func (e *env) failOverBothEnds(cluster *redistest.Cluster, key string) *redistes
 	sourcesHeir, targetsHeir := cluster.ReplicaOf(source), cluster.ReplicaOf(target)
 	redistest.MoveKey(key, source, target)
 	for _, heir := range []*redistest.Server{targetsHeir, sourcesHeir} {
-		heir.Do("cluster", "failover")
+		heir.FailOver()
 		e.untilAllName(cluster, heir)
 	}
 	return targetsHeir
@@ -193,7 +193,7 @@ func TestMigrationWhoseTargetHasFailedOverCausesNoFlood(t *testing.T) {
 	source, target := cluster.MasterOf(key), otherMaster(cluster)
 	heir := cluster.ReplicaOf(target)
 	redistest.MoveKey(key, source, target)
-	heir.Do("cluster", "failover")
+	heir.FailOver()
 	e.untilAllName(cluster, heir)
 
 	source.Do("config", "resetstat")
@@ -214,8 +214,7 @@ func TestFailoverAndBackIsNotTakenForAMigration(t *testing.T) {
 	for range 2 {
 		e.untilFollows(replica, master)
 		cluster.AwaitHealthy()
-		replica.Do("cluster", "failover")
-		e.untilMaster(replica)
+		replica.FailOver()
 		rival := e.inCluster(cluster, nil)
 		e.until("the lock is seen to be busy", func() bool {
 			err := rival.guard().WithLock(e.ctx, e.mustNotRun, guard.NoWait())
@@ -246,6 +245,26 @@ func TestReplicaThatARestartHasEmptiedAdmitsNobodyOnceItIsPromoted(t *testing.T)
 	rival := e.inCluster(cluster, nil, neverRenewed)
 	e.requireKeptOut(rival)
 	e.requireUnavailable(rival, "has restarted")
+	require.NoError(e, holder.Context().Err())
+}
+
+// Its file has the note, which says that all is well, and lacks the lock.
+func TestReplicaThatIsPromotedWithOnlyAnOldSnapshotAdmitsNobody(t *testing.T) {
+	e := lengthy(t)
+	cluster, way := redistest.StartCluster(e, true), &redistest.Dialer{}
+	master, p := cluster.MasterOf(key), e.inCluster(cluster, way, neverRenewed)
+	replica := cluster.ReplicaOf(master)
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+	e.untilFollows(replica, master)
+	replica.Do("save")
+	holder := e.lock(p)
+
+	way.CutOff()
+	master.Kill()
+	replica.Restart()
+	replica.Do("cluster", "failover", "takeover")
+	e.untilAllName(cluster, replica)
+	e.requireUnavailable(e.inCluster(cluster, nil, neverRenewed), "has restarted")
 	require.NoError(e, holder.Context().Err())
 }
 

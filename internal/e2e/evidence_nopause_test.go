@@ -66,7 +66,7 @@ func TestYoungSuccessorCostsNoPause(t *testing.T) {
 		p := e.inCluster(cluster, nil, neverRenewed)
 		holder := e.lock(p)
 
-		young.Do("cluster", "failover")
+		young.FailOver()
 		e.untilAllName(cluster, young)
 		require.NoError(e, holder.Unlock())
 		e.requireLocksSoon(e.inCluster(cluster, nil, neverRenewed), p)

@@ -70,20 +70,20 @@ func (i Info) Server(received time.Time) Server {
 	case i.Text("run_id") == "" && s.ReplID != "": // Dragonfly draws one at each start
 		s.RunID, s.IDSection, s.IDField = s.ReplID, "replication", "master_replid"
 	}
-	if enabled := i.Text("cluster_enabled"); enabled != "" {
-		s.InCluster = known(enabled == "1")
-	}
 	// A former id proves little. A master that has loaded a snapshot may have one, and a promoted one forgets it in time.
 	switch received := i.Text("total_net_repl_input_bytes"); {
 	case i.Text("master_replid2") == "":
 	case received != "":
 		s.Promoted = known(received != "0")
+	case i.Text("repl_backlog_active") != "": // before Redis 7, a replica has a backlog only once it has reached its master
+		s.Promoted = known(s.FormerID != "" && s.HasBacklog)
 	default:
-		// Before Redis 7, a replica of nothing looks like that of a master that has had no write. A cluster's
-		// master takes none for two seconds after a restart, and there another sign shows the first kind.
-		s.Promoted = known(s.FormerID != "" && (s.FormerOffset > 1 || s.InCluster == Yes))
+		s.Promoted = known(s.FormerID != "" && s.FormerOffset > 1)
 	}
 	s.LoadedData = i.number("rdb_last_load_keys_loaded") > 0 || s.FormerOffset > 1
+	if enabled := i.Text("cluster_enabled"); enabled != "" {
+		s.InCluster = known(enabled == "1")
+	}
 	s.Standalone = s.RunID != "" && i.Text("role") != "" && s.InCluster == No
 	return s
 }

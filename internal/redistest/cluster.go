@@ -146,6 +146,19 @@ func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 	}
 }
 
+// FailOver has a cluster's replica take over by plan. It asks again, since a master
+// that has yet to hear of the replica ignores it, and Redis gives up if the machine is slow.
+func (s *Server) FailOver() {
+	s.t.Helper()
+	var asked time.Time
+	Eventually(s.t, s.Addr+" has taken over", func() bool {
+		if time.Since(asked) > 3*time.Second {
+			_, asked = s.Admin.ClusterFailover(context.Background()), time.Now() // it is refused once it is over
+		}
+		return s.IsMaster()
+	})
+}
+
 // MoveKey opens a migration of the key's slot, moves only that key, and leaves the migration open.
 func MoveKey(key string, source, target *Server) {
 	openMigration(key, source, target)

@@ -23,12 +23,7 @@ func realCluster(s *stage) {
 	})]
 	s.addrs["master"], s.addrs["replica"], s.addrs["target"] = source.Addr, replica.Addr, target.Addr
 	s.actions["move one key"] = func() { redistest.MoveKey(firstKey, source, target) }
-	s.actions["fail over"] = func() {
-		redistest.Eventually(s.t, "the replica has taken over", func() bool {
-			_ = replica.Admin.ClusterFailover(context.Background()) // it gives up if the machine is slow, and is refused once it is over
-			return replica.IsMaster()
-		})
-	}
+	s.actions["fail over"] = replica.FailOver
 }
 
 func modelCluster(s *stage, w *simredis.World) {

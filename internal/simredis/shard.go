@@ -83,6 +83,9 @@ func (s *Server) Promote() {
 	s.dropMaster()
 	s.dropReplicas()
 	s.following, s.formerID, s.formerOffset, s.replID = nil, s.replID, s.offset+1, s.world.newID()
+	if s.version == Redis6 && s.bytesIn == 0 { // it has not reached its master in this run
+		s.streaming = false
+	}
 	sh.Master = s
 }
 

@@ -55,12 +55,11 @@ type (
 
 	// PeersAsked has the views of a cluster's other masters, taken after Slots was.
 	PeersAsked struct {
-		Term  int
-		Slots *Slots
-		Peers []*View
-		Err   error // why an answer is lacking
-
-		probe.Strays // that other shards have in the Slots
+		Term   int
+		Slots  *Slots
+		Peers  []*View
+		Strays map[*View]probe.Strays // that some of the Peers have in the Slots
+		Err    error                  // why an answer is lacking
 	}
 
 	// Tick only lets time pass.

@@ -50,12 +50,12 @@ func (m *Master) lookForSigns(f *probe.Facts) {
 func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	s := f.Server
 	switch {
-	case f.Cluster != nil && f.Joined == probe.No && (s.Promoted != probe.Yes || !s.LoadedData):
-		return probe.Yes // it has restarted, and nothing shows that a master has given it the data back
 	case s.Promoted == probe.Yes:
 		return m.askAfterFormerMaster(f) // its data is that one's, however young it is
 	case f.Note.RunID != "" && f.Note.RunID != s.RunID && f.Cluster == nil, s.LoadedData:
 		return probe.Yes // it has read an earlier run's data, perhaps not all of it
+	case f.Cluster != nil && f.Joined == probe.No:
+		return probe.Yes
 	case s.InCluster == probe.Yes && f.Joined == probe.Unknown && m.young():
 		return probe.Yes // nothing shows that it is new
 	case s.InCluster == probe.Yes || !s.DeniedResyncs:

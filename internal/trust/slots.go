@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/slot"
+	"github.com/guard/guard/internal/wake"
 )
 
 // Slots is what is known of a cluster master's slots. It is never changed once it is in a View.
@@ -70,13 +72,18 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 	}
 	// Slots that have come since the others were asked must wait for the next time.
 	gained := s.Slots.Within(in.Slots.Slots).Without(s.settled)
-	taken := in.Ours
+	var taken slot.Set
 	for _, peer := range in.Peers {
 		for _, loss := range peer.History.Losses {
 			m.inherit(loss, gained)
 		}
-		if loss, found := m.lossOnFormerMaster(peer.History.Server); found && !s.verified {
+		if loss, found := m.lossOnFormerMaster(peer.History.Server); found && !s.verified && !peer.Assigned {
 			m.inherit(loss, gained) // which is empty if the former master has left a note
+		}
+		if strays := in.Strays[peer]; !s.verified {
+			taken = taken.With(strays.Ours)
+			// To wait for keys that may be anybody's to come back could take for ever.
+			m.inherit(probe.Loss{At: m.strandedBy(peer), By: probe.Restart}, strays.Perhaps)
 		}
 		if other := peer.Slots; other != nil && other.ID != s.ID {
 			taken = taken.With(other.Importing)
@@ -87,11 +94,17 @@ func (m *Master) onPeersAsked(in PeersAsked) {
 	}
 	s.settled = s.settled.With(gained)
 	if !s.verified {
-		// To wait for keys that may be anybody's to come back could take for ever. But no lease among them can be renewed now.
-		m.inherit(probe.Loss{At: m.signs.reached, By: probe.Restart}, in.Perhaps)
 		disputed := taken.Within(s.Slots).Without(s.Migrating)
 		s.disputed, s.verified = &disputed, disputed.Len() == 0
 	}
+}
+
+// strandedBy returns by when a migration to a peer's shard had broken off. No lease that had moved can have been renewed since.
+func (m *Master) strandedBy(peer *View) time.Time {
+	if peer.History.Server.Replica {
+		return m.signs.reached
+	}
+	return wake.Sooner(m.signs.reached, peer.Reached)
 }
 
 // inherit takes in another master's loss, for the slots that may have come from it.
@@ -112,7 +125,7 @@ func (s *Slots) Unclear(node probe.Node, peer *View) (unclear slot.Set) {
 	if promoted := !server.Replica && server.Promoted != probe.No; s.verified || !promoted && !node.Heir {
 		return unclear
 	}
-	unclear = *cmp.Or(s.disputed, &s.Slots)
+	unclear = cmp.Or(s.disputed, &s.Slots).Without(s.Migrating)
 	if peer.Slots != nil { // it may be the former master, and not know that yet
 		unclear = unclear.Without(peer.Slots.Slots)
 	}

@@ -100,7 +100,6 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
 		"it has given all its slots away since":   {demoted, imported, polls, losses(1), noRestart},
 		"or may have, on Redis 6":                 {demoted, redis6, polls, losses(1)},
-		"it was promoted with nothing copied":     {takesOver, startedAt(0), says("second_repl_offset:1"), polls, waitsUntil(30)},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
@@ -199,13 +198,15 @@ func TestAPauseGoesWithItsSlots(t *testing.T) {
 }
 
 func TestAPromotedMasterWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
-	asks := func(replID string) event {
-		return asksPeers(&trust.View{History: trust.History{Server: probe.Server{ReplID: replID, DeniedResyncs: true, Started: second(-5)}}})
+	formerMaster := func(replID string) trust.History {
+		return trust.History{Server: probe.Server{ReplID: replID, DeniedResyncs: true, Started: second(-5)}}
 	}
+	asks := func(replID string) event { return asksPeers(&trust.View{History: formerMaster(replID)}) }
 	tell(t, stories{
 		"which follows it now":          {takesOver, has("a"), polls, asks("new1"), inSlot(1), waitsUntil(25)},
 		"or has yet to":                 {takesOver, has("a"), polls, asks("old1"), inSlot(1), waitsUntil(25)},
 		"it waits for one that is down": {takesOver, has(""), until(2), waitsUntil(30)},
+		"not in a new cluster":          {takesOver, polls, asksPeers(&trust.View{Assigned: true, History: formerMaster("new1")}), losses(0)},
 		"not after another shard":       {takesOver, polls, asks("other"), losses(0)},
 		"not if it has a note":          {knows, takesOver, newClient, polls, asks("new1"), losses(0)},
 		"nor for a slot that came":      {knows, takesOver, polls, asksPeers(), imported, serves(4, "0-8000 9000"), polls, asks("new1"), losses(0)},
@@ -224,37 +225,43 @@ func TestAPromotedMasterMustAskWhichSlotsWereMoving(t *testing.T) {
 	looksIn := func(want string, promoted probe.Maybe) event {
 		return looksOn(probe.Node{}, probe.Server{Promoted: promoted}, "9000", want)
 	}
-	hasKeysIn := func(slots string) event {
+	finds := func(peer *trust.View, strays probe.Strays) event {
 		return func(w *world) {
-			w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Strays: probe.Strays{Ours: slot.Parse(slots)}})
+			w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Peers: []*trust.View{peer}, Strays: map[*trust.View]probe.Strays{peer: strays}})
 		}
 	}
-	mayHaveKeysIn5 := func(w *world) {
-		w.step(trust.PeersAsked{Term: w.view.Term, Slots: w.view.Slots, Strays: probe.Strays{Perhaps: slot.Parse("5")}})
+	hasKeysIn := func(slots string) event { return finds(&trust.View{}, probe.Strays{Ours: slot.Parse(slots)}) }
+	perhapsIn5 := func(reached float64, replica bool) event {
+		peer := &trust.View{Reached: second(reached), History: trust.History{Server: probe.Server{Replica: replica}}}
+		return finds(peer, probe.Strays{Perhaps: slot.Parse("5")})
 	}
+	mayHaveKeysIn5 := perhapsIn5(6, false)
 	tell(t, stories{
-		"before any call":                 {polls, unverified(1, unasked), verified(9000), peersFail, unverified(1, "h:2 is silent")},
-		"none was":                        {polls, asksPeers(peer(2, "9000", "9001")), verified(1), asksPeers(peer(2, "", "1")), verified(1)},
-		"a new Client need not":           {polls, asksPeers(), polls, newClient, polls, verified(1)},
-		"nor this one again":              {noNote, polls, asksPeers(), suspects, polls, verified(1)},
-		"one is being imported":           {polls, asksPeers(peer(2, "", "5")), suspects, polls, verified(1), unverified(5, moving), asksPeers(), verified(5)},
-		"a new Client must ask":           {polls, asksPeers(peer(2, "", "5")), polls, newClient, polls, unverified(5, unasked)},
-		"a promoted peer has its keys":    {polls, looksIn("0-8000", probe.Yes), hasKeysIn("5"), verified(1), unverified(5, moving), looksIn("5", probe.Unknown), hasKeysIn(""), verified(5), looksIn("", probe.Yes)},
-		"or may have, for one TTL":        {silence(5), polls, mayHaveKeysIn5, verified(5), inSlot(1), enters, inSlot(5), waitsUntil(35), polls, newClient, polls, inSlot(5), waitsUntil(35)},
-		"but not those that come later":   {polls, asksPeers(), mayHaveKeysIn5, losses(0)},
-		"or one that is about to be":      {polls, looksOn(probe.Node{Heir: true}, probe.Server{Replica: true}, "", "0-8000")},
-		"not its own replica":             {polls, looksOn(probe.Node{}, probe.Server{Replica: true, Promoted: probe.Yes}, "", "")},
-		"nor its former master":           {polls, looksOn(probe.Node{}, probe.Server{Promoted: probe.Yes}, "0-8000", "")},
-		"no other peer can":               {polls, looksIn("", probe.No)},
-		"one has gone already":            {polls, asksPeers(peer(4, "5", "")), unverified(5, moving)},
-		"an older claim is void":          {polls, asksPeers(peer(3, "5", "")), verified(5)},
-		"it knows of the move":            {serves(3, "0-8000 [5->-peer]"), polls, asksPeers(peer(2, "", "5")), verified(5)},
-		"it is not its own peer":          {says("node:peer"), polls, asksPeers(peer(2, "", "5")), verified(5)},
-		"with only Replicas":              {grace(0), polls, unverified(1, unasked)},
-		"with only RestartGrace":          {minimum(0), polls, unverified(1, unasked)},
-		"not with neither":                {unprotected, via(trust.Route{Cluster: true, Member: true}), polls, verified(1)},
-		"not one that was never promoted": {leadsTo("old"), newClient, polls, verified(1)},
-		"a later move is no dispute":      {noNote, polls, asksPeers(), suspects, polls, asksPeers(peer(2, "", "1")), verified(1)},
-		"whatever the note says":          {polls, fails("write", "OOM"), asksPeers(), polls, asksPeers(peer(2, "", "1")), verified(1)},
+		"before any call":                  {polls, unverified(1, unasked), verified(9000), peersFail, unverified(1, "h:2 is silent")},
+		"none was":                         {polls, asksPeers(peer(2, "9000", "9001")), verified(1), asksPeers(peer(2, "", "1")), verified(1)},
+		"a new Client need not":            {polls, asksPeers(), polls, newClient, polls, verified(1)},
+		"nor this one again":               {noNote, polls, asksPeers(), suspects, polls, verified(1)},
+		"one is being imported":            {polls, asksPeers(peer(2, "", "5")), suspects, polls, verified(1), unverified(5, moving), asksPeers(), verified(5)},
+		"a new Client must ask":            {polls, asksPeers(peer(2, "", "5")), polls, newClient, polls, unverified(5, unasked)},
+		"a promoted peer has its keys":     {polls, looksIn("0-8000", probe.Yes), hasKeysIn("5"), verified(1), unverified(5, moving), looksIn("5", probe.Unknown), hasKeysIn(""), verified(5), looksIn("", probe.Yes)},
+		"or may have, for one TTL":         {silence(5), polls, mayHaveKeysIn5, verified(5), inSlot(1), enters, inSlot(5), waitsUntil(35), polls, newClient, polls, inSlot(5), waitsUntil(35)},
+		"from its own promotion on":        {silence(5), polls, perhapsIn5(-10, false), inSlot(5), waitsUntil(20)},
+		"if it has been promoted":          {silence(5), polls, perhapsIn5(-10, true), inSlot(5), waitsUntil(35)},
+		"not in a slot that is moving now": {serves(3, "0-8000 [0->-peer]"), polls, looksIn("1-8000", probe.Yes)},
+		"but not those that come later":    {polls, asksPeers(), mayHaveKeysIn5, losses(0)},
+		"or one that is about to be":       {polls, looksOn(probe.Node{Heir: true}, probe.Server{Replica: true}, "", "0-8000")},
+		"not its own replica":              {polls, looksOn(probe.Node{}, probe.Server{Replica: true, Promoted: probe.Yes}, "", "")},
+		"nor its former master":            {polls, looksOn(probe.Node{}, probe.Server{Promoted: probe.Yes}, "0-8000", "")},
+		"no other peer can":                {polls, looksIn("", probe.No)},
+		"one has gone already":             {polls, asksPeers(peer(4, "5", "")), unverified(5, moving)},
+		"an older claim is void":           {polls, asksPeers(peer(3, "5", "")), verified(5)},
+		"it knows of the move":             {serves(3, "0-8000 [5->-peer]"), polls, asksPeers(peer(2, "", "5")), verified(5)},
+		"it is not its own peer":           {says("node:peer"), polls, asksPeers(peer(2, "", "5")), verified(5)},
+		"with only Replicas":               {grace(0), polls, unverified(1, unasked)},
+		"with only RestartGrace":           {minimum(0), polls, unverified(1, unasked)},
+		"not with neither":                 {unprotected, via(trust.Route{Cluster: true, Member: true}), polls, verified(1)},
+		"not one that was never promoted":  {leadsTo("old"), newClient, polls, verified(1)},
+		"a later move is no dispute":       {noNote, polls, asksPeers(), suspects, polls, asksPeers(peer(2, "", "1")), verified(1)},
+		"whatever the note says":           {polls, fails("write", "OOM"), asksPeers(), polls, asksPeers(peer(2, "", "1")), verified(1)},
 	}, inCluster, knows, takesOver)
 }

@@ -28,7 +28,8 @@ type View struct {
 	Acks         int            // and how many to wait for
 	ReplicaPause *Pause
 
-	Slots *Slots // nil outside a cluster
+	Slots    *Slots // nil outside a cluster
+	Assigned bool   // it was given its first slots in this run, as in a new cluster
 
 	Notices     []string // the channels to be subscribed to
 	WantsHellos bool
@@ -60,7 +61,7 @@ func (m *Master) makeView() View {
 	if m.trusted && !m.polling.awaitsWrites {
 		v.surveyed = m.latest.Clock.Sent
 	}
-	v.Met, v.Memory = !m.asleep, m.full.Memory
+	v.Met, v.Memory, v.Assigned = !m.asleep, m.full.Memory, m.full.Assigned == probe.Yes
 	if m.latest.Answered(probe.AskMemory) {
 		v.Memory = m.latest.Memory
 	}

@@ -57,7 +57,7 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 	ctx, cancel := context.WithTimeout(m.ctx, timing.AskOthers+3*view.History.Clock.RoundTrip())
 	defer cancel()
 	nodes := slices.Concat(view.Slots.Peers, view.Slots.Followers)
-	asked := trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: make([]*trust.View, len(nodes))}
+	asked := trust.PeersAsked{Term: view.Term, Slots: view.Slots, Peers: make([]*trust.View, len(nodes)), Strays: map[*trust.View]probe.Strays{}}
 	strays := make([]probe.Strays, len(nodes))
 	var group errgroup.Group
 	for i, node := range nodes {
@@ -79,8 +79,8 @@ func (m *master) askPeers(view *monitor.View) trust.PeersAsked {
 		})
 	}
 	asked.Err = group.Wait()
-	for _, found := range strays {
-		asked.Ours, asked.Perhaps = asked.Ours.With(found.Ours), asked.Perhaps.With(found.Perhaps)
+	for i, peer := range asked.Peers {
+		asked.Strays[peer] = strays[i]
 	}
 	return asked
 }
@@ -97,7 +97,7 @@ func (m *master) strays(ctx context.Context, slots slot.Set) (found probe.Strays
 	found, err = probe.ReadStrays(&slots, m.Prefix, replies)
 	if found.Perhaps.Len() > 0 {
 		m.Events.Warn("a node has keys in slots that it does not serve, as when both ends of a migration have failed over; "+
-			"locks may be among them, so new holders wait as after a restart", errors.New(m.pool.Addr()))
+			"locks may be among them, so a failover there may cost a pause", errors.New(m.pool.Addr()))
 	}
 	if probe.Refusal(err) {
 		m.Events.Warn("Redis will not list or count the keys in a slot, so locks are not protected if both ends of a slot's migration fail over", err)
