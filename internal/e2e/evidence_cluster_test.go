@@ -185,6 +185,25 @@ func TestLockWithoutThePrefixIsWaitedOutAfterAFailoverOfBothEnds(t *testing.T) {
 	require.Equal(e, 1, rival.log.count("keys in slots that it does not serve"))
 }
 
+func TestUserWhoMayNotLookForMovedKeysIsWarnedAndLocks(t *testing.T) {
+	e := lengthy(t)
+	cluster := redistest.StartCluster(e, true)
+	if cluster.Nodes[0].Says("redis_version:6.") {
+		e.Skip("Redis 6 cannot refuse one subcommand")
+	}
+	require.NoError(e, e.inCluster(cluster, nil).guard().WithLock(e.ctx, nothing))
+	for _, node := range cluster.Nodes {
+		node.Do("acl", "setuser", "default", "-cluster|getkeysinslot")
+	}
+	for _, heir := range []*redistest.Server{cluster.ReplicaOf(cluster.MasterOf(key)), cluster.ReplicaOf(otherMaster(cluster))} {
+		heir.FailOver()
+		e.untilAllName(cluster, heir)
+	}
+	p := e.inCluster(cluster, nil)
+	require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
+	require.Equal(e, 1, p.log.count("will not list or count the keys"))
+}
+
 // The source sends callers to its former target, which sends them back.
 func TestMigrationWhoseTargetHasFailedOverCausesNoFlood(t *testing.T) {
 	e := lengthy(t)

@@ -86,7 +86,7 @@ func TestHolderWhoseDialHangsStillReachesARestartedServerFirst(t *testing.T) {
 	way := &redistest.Dialer{}
 	lease := guard.TTL(15 * time.Second) // so that no renewal falls due, and gives cause to dial
 	holder := e.lock(e.dialling(way, lease))
-	time.Sleep(500 * time.Millisecond) // for the requests that follow a first lock
+	e.untilSubscribed("guard:client:*")
 
 	way.Hang(e)
 	e.server.Kill()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -21,8 +22,8 @@ type timingOut struct {
 
 func (c timingOut) Read(reply []byte) (int, error) {
 	n, err := c.Conn.Read(reply)
-	if string(reply[:n]) == "*4\r\n:1\r\n:1\r\n:1\r\n:1\r\n" && c.armed.Swap(false) {
-		n = copy(reply, "-upstream failure\r\n")
+	if rest, found := strings.CutPrefix(string(reply[:n]), "*4\r\n:1\r\n:1\r\n:1\r\n:1\r\n"); found && c.armed.Swap(false) {
+		n = copy(reply, "-upstream failure\r\n"+rest)
 	}
 	return n, err
 }

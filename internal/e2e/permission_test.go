@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -20,6 +21,19 @@ func (e *env) user(rules ...any) *process {
 	p := e.processOn(rdb)
 	p.net = proxy
 	return p
+}
+
+func TestLargeValueNeedsNoHSTRLEN(t *testing.T) {
+	e := onRedis(t)
+	value, large := guard.NewValue[string](e.user("~guard:*", "&*", "+@all", "-hstrlen").Client, name), strings.Repeat("x", 100<<10)
+	require.NoError(e, value.WithLock(e.ctx, func(text *string) error {
+		*text = large
+		return nil
+	}))
+	require.NoError(e, value.WithLock(e.ctx, func(text *string) error {
+		require.Len(e, *text, len(large))
+		return nil
+	}))
 }
 
 func TestRestrictedUserLocksByPolling(t *testing.T) {

@@ -33,6 +33,9 @@ func TestServerThatAnswersButIsUnfitIsNamedAndLeftOut(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			q := realQuorum(t)
+			if cause == "refuses writes" {
+				q.skipIfScriptsNeedNoReplica()
+			}
 			unfit := q.inOrder()[0]
 			unfit.server.Do("config", "set", "maxmemory", "1gb")
 			unfit.server.Do(test.fault...)

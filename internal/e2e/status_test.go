@@ -111,10 +111,17 @@ func TestStatusFollowsAReplicaThatGoesAndComesBack(t *testing.T) {
 	once(p, guard.ReplicaCounts)
 }
 
+func (e *env) skipIfScriptsNeedNoReplica() {
+	if e.server.Says("redis_version:6.") {
+		e.Skip("the scripts of Redis 6 ignore min-replicas-to-write")
+	}
+}
+
 func TestStatusShowsAPauseThatRedissOwnRefusalHides(t *testing.T) {
 	e := onRedis(t)
 	_, link := e.replicate()
 	p := e.warm()
+	e.skipIfScriptsNeedNoReplica()
 	e.server.Do("config", "set", "min-replicas-to-write", 1)
 	link.Down()
 	e.statusOnce(p, "it has both", func(s guard.Status) bool {
@@ -170,6 +177,7 @@ func TestStatusFailsOnlyForTheCallersOwnReasons(t *testing.T) {
 func TestStatusNamesAMemberThatRefusesWrites(t *testing.T) {
 	q := realQuorum(t)
 	p, unfit := q.peer(guard.RestartGrace(0)), q.members[1]
+	q.skipIfScriptsNeedNoReplica()
 	unfit.server.Do("config", "set", "min-replicas-to-write", 1)
 	status := q.statusOnce(p.process, "it alone fails", onlyFailing(p.addr(q, unfit)))
 	require.ErrorContains(q, status.Servers[1].Err, "refuses writes")

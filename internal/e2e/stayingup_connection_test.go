@@ -148,12 +148,11 @@ func TestIdleHolderThatWatchesNothingIsNearlySilent(t *testing.T) {
 		return n
 	}
 	holder := e.lock(e.process(guard.Replicas(0), guard.RestartGrace(0), neverRenewed))
-	time.Sleep(time.Second) // for the requests that follow a first lock
-
-	before := commands()
-	time.Sleep(4 * time.Second)
-	// This test's own INFO, the subscription's PING, and room for two more.
-	assert.LessOrEqual(e, commands()-before, 4, e.admin.Info(e.ctx, "commandstats").Val())
+	e.until("the requests that follow a first lock are over, and it falls silent", func() bool {
+		before := commands()
+		time.Sleep(4 * time.Second)
+		return commands()-before <= 4 // this test's own INFO, the subscription's PING, and room for two more
+	})
 	require.NoError(e, holder.Unlock())
 }
 
