@@ -48,6 +48,10 @@ func (s *sim) allCauses() []cause {
 		if f.Kind == simredis.Restart && s.kind == sentinel && f.Server == f.Server.Shard.Master {
 			all = append(all, cause{span: span{f.At, s.confirmedBy(f.Run)}})
 		}
+		// There a restarted replica looks like a master that has restarted, and then given away its slots.
+		if f.Kind == simredis.Restart && s.kind == cluster && s.Version == simredis.Redis6 {
+			all = append(all, cause{span: span{f.At, f.At + s.ttl + 2*time.Second}, costsHolds: true})
+		}
 	}
 	return all
 }
