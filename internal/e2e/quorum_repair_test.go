@@ -131,17 +131,24 @@ func TestHolderWhoseTicketIsOlderThanTheOtherServersIsHeeded(t *testing.T) {
 	t.Run("redis", func(t *testing.T) { test(realQuorum(t), 0, 1, 2) })
 }
 
+// youngQuorum is simulatedQuorum on servers that have just started.
+func youngQuorum(t *testing.T, n int, test func(*quorum)) {
+	simulatedQuorum(t, n, func(q *quorum) {
+		for _, m := range q.members {
+			m.restart()
+		}
+		test(q)
+	})
+}
+
 // The rival has met all three, so it takes the two that have restarted for part of a new deployment.
-func TestYoungServersAdmitNobodyWithoutOneThatWasInUseBeforeThem(t *testing.T) {
+func TestYoungServersAdmitNobodyWithoutOneThatWasReachedBeforeThem(t *testing.T) {
 	for how, strike := range map[string]func(*redistest.Proxy){
 		"slow": func(way *redistest.Proxy) { way.Delay(400 * time.Millisecond) },
 		"down": (*redistest.Proxy).Down,
 	} {
 		t.Run(how, func(t *testing.T) {
-			simulatedQuorum(t, 3, func(q *quorum) {
-				for _, m := range q.members {
-					m.restart()
-				}
+			youngQuorum(t, 3, func(q *quorum) {
 				p := q.peer(guard.TTL(time.Hour))
 				lease := q.lock(p.process)
 				time.Sleep(5 * time.Second)
@@ -153,19 +160,30 @@ func TestYoungServersAdmitNobodyWithoutOneThatWasInUseBeforeThem(t *testing.T) {
 				strike(rival.to[q.members[0]])
 				require.True(q, guard.NotRun(rival.guard().WithLock(q.ctx, q.mustNotRun, guard.MaxWait(10*time.Second))))
 				require.NoError(q, lease.Context().Err())
+				if how == "slow" {
+					require.NoError(q, guard.New(rival.Client, "free", 0).WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
+				}
 			})
 		})
 	}
 }
 
 func TestNewQuorumGoesOnWithoutOneOfItsServers(t *testing.T) {
-	simulatedQuorum(t, 3, func(q *quorum) {
-		for _, m := range q.members {
-			m.restart()
-		}
+	youngQuorum(t, 3, func(q *quorum) {
 		p := q.warmPeer(guard.TTL(time.Hour))
 		q.members[0].front.Down()
 		q.lock(p.process, guard.MaxWait(time.Second))
+	})
+}
+
+func TestNewQuorumOfFiveGoesOnAfterOneRestartsAndAnotherDies(t *testing.T) {
+	youngQuorum(t, 5, func(q *quorum) {
+		q.warmPeer(guard.TTL(time.Hour))
+		time.Sleep(5 * time.Second)
+		q.members[1].restart()
+		p := q.warmPeer(guard.TTL(time.Hour))
+		q.members[0].front.Down()
+		q.lock(p.process, guard.MaxWait(3*time.Second))
 	})
 }
 

@@ -13,8 +13,9 @@ import (
 // A majority of grants is not enough to enter, since one may come from a server
 // that has forgotten a holder whom another still has.
 type Inquiry struct {
-	Ask     []int
-	Granted []int // these have nobody who is in the claim's way
+	Ask       []int
+	Witnesses []int // those of Ask that must answer, however long they take
+	Granted   []int // these have nobody who is in the claim's way
 
 	ended   time.Time
 	blocker *Blocker
@@ -27,6 +28,14 @@ func (q *Inquiry) Survey(began time.Time, view *View, snapshots []*script.Snapsh
 		snapshots[i] = &script.Snapshot{}
 	}
 	return &Survey{Began: began, View: view, Snapshots: snapshots}
+}
+
+// Blocker is that of a Survey. A witness that has failed to answer may have one.
+func (q *Inquiry) Blocker(known *Survey, r *script.Request) *Blocker {
+	if slices.ContainsFunc(q.Witnesses, func(i int) bool { return known.Snapshots[i] == nil }) {
+		return &Blocker{TimeLeft: timing.Skip}
+	}
+	return known.Blocker(r)
 }
 
 // End takes in whom the servers have shown to be in the way, if anybody. A Step must follow.
@@ -67,14 +76,19 @@ func (s *step) hearTheRest() verdict {
 	if len(unheard) == 0 {
 		return free
 	}
-	if s.inquiry == nil || slices.ContainsFunc(unheard, func(i int) bool { return !slices.Contains(s.inquiry.Ask, i) }) {
-		s.inquiry = &Inquiry{Ask: unheard, Granted: s.granted()}
+	witnesses := slices.DeleteFunc(slices.Clone(unheard), func(i int) bool { return !s.view.Servers[i].Witness })
+	if q := s.inquiry; q == nil || !includes(q.Ask, unheard) || !slices.Equal(q.Witnesses, witnesses) {
+		s.inquiry = &Inquiry{Ask: unheard, Witnesses: witnesses, Granted: s.granted()}
 		s.out.Inquiry = s.inquiry
 	}
 	if s.inquiry.ended.IsZero() {
 		return undecided
 	}
 	return free
+}
+
+func includes(all, some []int) bool {
+	return !slices.ContainsFunc(some, func(i int) bool { return !slices.Contains(all, i) })
 }
 
 func (s *step) granted() (servers []int) {

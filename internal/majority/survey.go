@@ -150,11 +150,6 @@ func (s *Survey) Blocker(r *script.Request) *Blocker {
 			return &blocker
 		}
 	}
-	for i, server := range s.View.Servers {
-		if server.Witness && s.Snapshots[i] == nil { // it must be asked again
-			return &Blocker{Fresh: true}
-		}
-	}
 	return nil
 }
 

@@ -115,8 +115,7 @@ func TestOnlyAHolderThatExcludesARequestBlocksIt(t *testing.T) {
 
 	s = surveyOf(shows(), shows())
 	require.Nil(t, s.Blocker(request("y", script.Mutex, 1)))
-	s.View.Servers[2].Witness = true
-	require.True(t, s.Blocker(request("y", script.Mutex, 1)).Fresh, "a witness has not answered")
+	require.NotNil(t, (&majority.Inquiry{Witnesses: []int{2}}).Blocker(s, request("y", script.Mutex, 1)), "a witness has not answered")
 }
 
 func TestClaimHearsEveryServerBeforeItEnters(t *testing.T) {
@@ -135,7 +134,7 @@ func TestClaimHearsEveryServerBeforeItEnters(t *testing.T) {
 		"even if its server fails then":      {inquiring, holder, down("c"), then("return abc, changed"), is(lease.Ended)},
 		"a rival gets a moment to give way":  {inquiring, rival, then(""), tick(5, "inquire c"), finds(nil), then("changed"), holds(7)},
 		"a server that falls silent is left": {inquiring, slow("c"), then("changed"), holds(7)},
-		"unless it is a witness":             {inquiring, witness("c"), slow("c"), then(""), tick(250, ""), finds(nil), then("changed"), holds(7)},
+		"unless it is a witness":             {inquiring, witness("c"), slow("c"), then("inquire c"), tick(250, ""), finds(nil), then("changed"), holds(7)},
 		"an answer is about those grants only": {
 			inquiring, finds(nil), runs("a", "a2"), then("return a, open a"), grant("a", 7), then("inquire c"), is(lease.Asking),
 		},

@@ -110,7 +110,7 @@ func (r *Roster) View(now time.Time, standings []wire.Standing, grace time.Durat
 	return v
 }
 
-// callWitnesses finds the servers that were in use before a young one started. That one may not be
+// callWitnesses finds the servers that a Client had reached before a young one started. That one may not be
 // new after all, and then only they have the holders that it has forgotten. So it counts only while they answer.
 func (v *View) callWitnesses(now time.Time, standings []wire.Standing, grace time.Duration) {
 	for i, late := range standings {

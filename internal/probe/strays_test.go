@@ -30,6 +30,6 @@ func TestKeysInAnotherMastersSlots(t *testing.T) {
 		require.Len(t, probe.AskForStrays(&slots), len(c.replies))
 		found, err := probe.ReadStrays(&slots, "guard:", c.replies)
 		assert.Equal(t, c.err, err, title)
-		assert.True(t, found == probe.Strays{Ours: slot.Parse(c.ours), Perhaps: slot.Parse(c.perhaps)}, title)
+		assert.Equal(t, probe.Strays{Ours: slot.Parse(c.ours), Perhaps: slot.Parse(c.perhaps)}, found, title)
 	}
 }

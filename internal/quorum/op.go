@@ -2,11 +2,14 @@ package quorum
 
 import (
 	"cmp"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/store"
+	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 )
 
@@ -19,8 +22,9 @@ type replies struct {
 
 // tries is an Op that gives each of some Ops one try, and never fails. It may have nil ones.
 type tries struct {
-	ops   []store.Op
-	began time.Time
+	ops     []store.Op
+	began   time.Time
+	awaited []int // these get as long as their connections do
 }
 
 func (t *tries) Retry() {
@@ -40,6 +44,9 @@ func (t *tries) collect(now time.Time) (r replies, hopeful int, pending time.Tim
 			continue
 		}
 		status := op.Status()
+		if errors.Is(status.Err, lease.ErrNoAnswer) && slices.Contains(t.awaited, i) {
+			status.Pending = now.Add(timing.FirstTry)
+		}
 		r.values[i], r.causes[i] = status.Reply, status.Err
 		if status.Err == nil || now.Before(status.Pending) {
 			hopeful, pending = hopeful+1, wake.Later(pending, status.Pending)
@@ -80,7 +87,7 @@ func (a asker) on(server int, call script.Call) store.Op {
 // onMajority leaves out the servers that are in trouble, until it needs them.
 // A change to a lock goes to slow ones too, which would otherwise need a repair.
 func (a asker) onMajority(call script.Call) store.Op {
-	o := &onMajority{tries{make([]store.Op, len(a.store.servers)), time.Now()}, a, call}
+	o := &onMajority{tries{ops: make([]store.Op, len(a.store.servers)), began: time.Now()}, a, call}
 	changes := call.Ack == script.AckWrite && !call.Lease.Opens
 	for i, server := range a.store.attend(a.ttl).Servers {
 		if (changes || !server.Slow) && (server.Absent == nil || server.Unknown) {

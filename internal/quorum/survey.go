@@ -72,7 +72,7 @@ func (c *claim) tell(change func()) {
 // only a rival that is leaving or giving way. If not, it reads them all.
 func (c *claim) inquire(q *majority.Inquiry) {
 	a, await := c.background()
-	key, asked := c.request.Key, &tries{make([]store.Op, len(c.store.servers)), time.Now()}
+	key, asked := c.request.Key, &tries{ops: make([]store.Op, len(c.store.servers)), began: time.Now(), awaited: q.Witnesses}
 	for _, i := range q.Ask {
 		asked.ops[i] = a.on(i, script.Survey(key, false))
 	}
@@ -82,7 +82,7 @@ func (c *claim) inquire(q *majority.Inquiry) {
 	}
 	first := a.parse(r)
 	known := q.Survey(first.Began, first.View, first.Snapshots)
-	blocker := known.Blocker(&c.request)
+	blocker := q.Blocker(known, &c.request)
 
 	var all *surveyed
 	if blocker != nil || known.HasMinHold() {

@@ -50,6 +50,10 @@ func (m *Master) lookForSigns(f *probe.Facts) {
 func (m *Master) earlierLife(f *probe.Facts) probe.Maybe {
 	s := f.Server
 	switch {
+	case s.Promoted == probe.Yes && f.Joined == probe.No && !s.LoadedData:
+		return probe.Yes // it has restarted, and its master had nothing to give it
+	case s.Promoted == probe.Yes && f.Assigned != probe.Yes && m.hasEmptiedAReplica(s):
+		return probe.Yes // it may have failed over and back since
 	case s.Promoted == probe.Yes:
 		return m.askAfterFormerMaster(f) // its data is that one's, however young it is
 	case f.Note.RunID != "" && f.Note.RunID != s.RunID && f.Cluster == nil, s.LoadedData:
@@ -111,7 +115,12 @@ func (m *Master) lookForFormerMaster(infos map[string]probe.Info) {
 func (m *Master) lossOnFormerMaster(other probe.Server) (loss probe.Loss, found bool) {
 	own := m.history.Server
 	sameData := other.ReplID == own.ReplID || continues(own, other)
-	return probe.Loss{At: other.Started, By: probe.Restart}, sameData && other.DeniedResyncs && m.now.Sub(other.Started) < timing.Young
+	return probe.Loss{At: other.Started, By: probe.Restart}, sameData && m.hasEmptiedAReplica(other)
+}
+
+// hasEmptiedAReplica reports whether a server has lately started, and has lacked the history of a replica that came to it.
+func (m *Master) hasEmptiedAReplica(s probe.Server) bool {
+	return s.DeniedResyncs && m.now.Sub(s.Started) < timing.Young
 }
 
 func (m *Master) compareAges(infos map[string]probe.Info) {

@@ -100,6 +100,9 @@ func TestAClusterMasterHasRestartedUnlessItHasJustJoined(t *testing.T) {
 		"and is old":                              {refuses("cluster"), silence(30), until(32), losses(0)},
 		"it has given all its slots away since":   {demoted, imported, polls, losses(1), noRestart},
 		"or may have, on Redis 6":                 {demoted, redis6, polls, losses(1)},
+		"it was promoted with nothing copied":     {takesOver, startedAt(0), says("second_repl_offset:1"), silence(40), polls, ttl(200), waitsUntil(200)},
+		"it has failed over and back":             {takesOver, startedAt(0), says("sync_partial_err:1"), polls, waitsUntil(30)},
+		"but not in a new cluster":                {takesOver, startedAt(0), says("sync_partial_err:1"), assigned, polls, losses(0)},
 		"a replica that never had any":            {demoted, polls, losses(0)},
 		"one that was drained without a restart":  {demoted, assigned, imported, polls, losses(0)},
 	}, inCluster, boots("new"), asNode("me"))
