@@ -53,9 +53,11 @@ func (e *env) fly(f *guard.Flight[int]) *flier {
 	}()
 	e.Cleanup(func() {
 		cancel()
-		if !closed(c.done) {
-			c.end(answer)
+		select {
+		case c.ending <- answer:
+		default: // the test has given it an ending that it has not needed
 		}
+		e.wait(c.done)
 	})
 	return c
 }
