@@ -178,7 +178,7 @@ func TestNewQuorumGoesOnWithoutOneOfItsServers(t *testing.T) {
 
 func TestNewQuorumOfFiveGoesOnAfterOneRestartsAndAnotherDies(t *testing.T) {
 	youngQuorum(t, 5, func(q *quorum) {
-		q.warmPeer(guard.TTL(time.Hour))
+		require.NoError(q, q.warmPeer(guard.TTL(time.Hour)).Close()) // or it would tell of the restart
 		time.Sleep(5 * time.Second)
 		q.members[1].restart()
 		p := q.warmPeer(guard.TTL(time.Hour))
