@@ -221,8 +221,27 @@ func (f *fleet) awaitProgress() (pause time.Duration) {
 func (f *fleet) awaitEntries(since time.Duration, locks ...lock) {
 	f.t.Helper()
 	for _, l := range locks {
+		entered := false
+		defer func() {
+			if !entered && !f.Quorum {
+				f.explainWait(l)
+			}
+		}()
 		f.until(l.name()+" is entered", func() bool { return f.lastEntry[l] > since })
+		entered = true
 	}
+}
+
+// explainWait logs what a new Client finds in the way of a lock.
+func (f *fleet) explainWait(l lock) {
+	rdb := f.connect(nil)
+	defer func() { _ = rdb.Close() }()
+	client := guard.NewClient(rdb, guard.TTL(f.TTL), guard.Logger(slog.New(slog.NewTextHandler(f.t.Output(), nil))))
+	defer client.Close()
+	ctx, stop := context.WithTimeout(context.Background(), f.TTL)
+	defer stop()
+	state, err := client.Inspect(ctx, l.name())
+	f.t.Logf("%s: %+v; error: %v; health: %v", l.name(), state, err, client.Health(ctx))
 }
 
 // awaitEveryWorker keeps one kind of worker from concealing that the other is stuck.

@@ -12,7 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/conn"
+	"github.com/guard/guard/internal/probe"
 	"github.com/guard/guard/internal/redistest"
+	"github.com/guard/guard/internal/slot"
 )
 
 // clusterFailovers have the replica take over from its master.
@@ -191,9 +194,9 @@ func TestUserWhoMayNotLookForMovedKeysIsWarnedAndLocks(t *testing.T) {
 	if cluster.Nodes[0].Says("redis_version:6.") {
 		e.Skip("Redis 6 cannot refuse one subcommand")
 	}
-	require.NoError(e, e.inCluster(cluster, nil).guard().WithLock(e.ctx, nothing))
+	require.NoError(e, e.inCluster(cluster, nil).Health(e.ctx)) // which leaves a key on each master
 	for _, node := range cluster.Nodes {
-		node.Do("acl", "setuser", "default", "-cluster|getkeysinslot")
+		node.Do("acl", "setuser", "default", "-cluster|countkeysinslot")
 	}
 	for _, heir := range []*redistest.Server{cluster.ReplicaOf(cluster.MasterOf(key)), cluster.ReplicaOf(otherMaster(cluster))} {
 		heir.FailOver()
@@ -202,6 +205,22 @@ func TestUserWhoMayNotLookForMovedKeysIsWarnedAndLocks(t *testing.T) {
 	p := e.inCluster(cluster, nil)
 	require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.MaxWait(redistest.Patience)))
 	require.Equal(e, 1, p.log.count("will not list or count the keys"))
+}
+
+func TestSlotWithTooManyKeysToListIsTakenToHaveALock(t *testing.T) {
+	e := lengthy(t)
+	master := redistest.StartCluster(e, false).MasterOf(key)
+	var slots slot.Set
+	slots.Add(slot.Of(key), slot.Of(key))
+	ours := func() int {
+		found, err := probe.ReadStrays(&slots, conn.DoOn(e.ctx, master.Admin, probe.AskForStrays(&slots, "guard:")))
+		require.NoError(e, err)
+		return found.Ours.Len()
+	}
+	master.Do("eval", "for i = 1, 999 do redis.call('set', KEYS[1] .. i, '') end return 1", 1, "app:{"+name+"}")
+	require.Zero(e, ours())
+	master.Do("set", "app:{"+name+"}", "")
+	require.Equal(e, 1, ours())
 }
 
 // The source sends callers to its former target, which sends them back.

@@ -48,6 +48,9 @@ func LeaseAll(ctx context.Context, calls ...*Call) (leased Holds, err error) {
 // Downgrade turns a write into a read, with no gap.
 func (h *Hold) Downgrade(ctx context.Context) error {
 	if err := h.startDowngrade(ctx); err != nil {
+		if loss := h.Loss(); loss != nil {
+			h.lose(loss) // so that the context has ended by the time the caller hears of it
+		}
 		return err
 	}
 	a := newAsking(func(wake chan<- struct{}) store.Op { return h.grant.Claim.Downgrade(h.grant.Token, wake) }, h)

@@ -90,11 +90,11 @@ func (m *master) strays(ctx context.Context, slots slot.Set) (found probe.Strays
 	if slots.Len() == 0 {
 		return found, nil
 	}
-	replies, err := m.pool.Do(ctx, probe.AskForStrays(&slots)...)
+	replies, err := m.pool.Do(ctx, probe.AskForStrays(&slots, m.Prefix))
 	if err != nil {
 		return found, err
 	}
-	found, err = probe.ReadStrays(&slots, m.Prefix, replies)
+	found, err = probe.ReadStrays(&slots, replies[0])
 	if found.Perhaps.Len() > 0 {
 		m.Events.Warn("a node has keys in slots that it does not serve, as when both ends of a migration have failed over; "+
 			"locks may be among them, so a failover there may cost a pause", errors.New(m.pool.Addr()))
