@@ -43,6 +43,7 @@ func TestHoldIsTheParentOfTheWorkAndRecordsItsLoss(t *testing.T) {
 			return nil
 		}), guard.ErrLost)
 
+		synctest.Wait() // the goroutine that told of the loss may deliver the release too
 		spans := exporter.GetSpans()
 		require.Len(t, spans, 3)
 		wait, work, hold := spans[0], spans[1], spans[2]
