@@ -56,6 +56,9 @@ func (s *Scripts) group(b *Batch) []*group {
 		g := open[id]
 		if g == nil || id.OneKey() && len(g.calls) == mostOnOneKey {
 			g = &group{Group: id}
+			if !id.OneKey() { // most of the batch is likely to follow
+				g.calls, g.indices = make([]*script.Call, 0, len(b.Calls)-i), make([]int, 0, len(b.Calls)-i)
+			}
 			open[id] = g
 		}
 		g.calls, g.indices, groups[i] = append(g.calls, &b.Calls[i]), append(g.indices, i), g

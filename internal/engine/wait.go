@@ -222,6 +222,11 @@ func (w *wait) over(ctx context.Context, now time.Time) error {
 }
 
 func (w *wait) sleep(ctx context.Context, progress Progress, signal, other <-chan struct{}) {
+	select {
+	case <-signal: // as after a request that was sent inline, which spares the larger select
+		return
+	default:
+	}
 	until := wake.Sooner(wake.Sooner(progress.WakeAt, w.deadline()), wake.Sooner(w.retryAt, w.recheckAt))
 	defer w.alarm.Stop()
 	select {

@@ -54,7 +54,7 @@ func New(ttl, notice time.Duration) Ticket { return Ticket{ttl: ttl, notice: not
 func (t *Ticket) Step(now Instant, in Input) Output {
 	s := step{Ticket: t, now: now}
 	// First, so that nothing depends on a timer being punctual.
-	if t.state == Granted && !s.trusted() {
+	if t.RanOut(now) {
 		s.end(fmt.Errorf("%w: %w", ErrExpired, cmp.Or(t.err, ErrNoAnswer)))
 	}
 	switch in := in.(type) {
@@ -88,8 +88,13 @@ type step struct {
 	out Output
 }
 
-// trusted applies the rule.
-func (s *step) trusted() bool { return s.age(s.now) < s.ttl-s.notice }
+// trustedAt applies the rule.
+func (t *Ticket) trustedAt(now Instant) bool { return t.age(now) < t.ttl-t.notice }
+
+func (s *step) trusted() bool { return s.trustedAt(s.now) }
+
+// RanOut reports whether time alone has ended the ticket. If not, a Look would change nothing.
+func (t *Ticket) RanOut(now Instant) bool { return t.state == Granted && !t.trustedAt(now) }
 
 // Expiry returns a time before which Redis cannot expire the ticket, or the zero time unless it is granted.
 func (t *Ticket) Expiry(now Instant) time.Time {

@@ -39,9 +39,9 @@ type Single struct {
 
 	releasing wake.Tally // tickets whose release Redis has yet to confirm
 	closing   atomic.Bool
+	issued    atomic.Uint64
 
 	mu       sync.Mutex
-	issued   uint64
 	live     map[string]*ticket // those that messages may concern
 	backlogs map[string]backlog // by key
 }
@@ -64,18 +64,19 @@ func (s *Single) Open(request script.Request, wake chan<- struct{}) Claim {
 	t := &ticket{store: s, request: request, lease: lease.New(request.TTL, request.Notice), wake: wake}
 	r := &t.request
 
-	s.mu.Lock()
-	s.issued++
-	r.ID = s.id + "." + strconv.FormatUint(s.issued, 36)
+	id := append(append(make([]byte, 0, 32), s.id...), '.')
+	r.ID = string(strconv.AppendUint(id, s.issued.Add(1), 36))
 	if r.Owner.ID == "" {
 		r.Owner = script.Owner{ID: r.ID, Field: r.ID}
 	}
+
+	s.mu.Lock()
 	s.live[r.ID] = t
 	deferred := s.defers(t)
 	s.mu.Unlock()
 
 	if !deferred {
-		t.send(t.apply(lease.Check{}, nil), r.Inline)
+		t.send(t.apply(lease.Check{}), r.Inline)
 	}
 	return t
 }
@@ -137,7 +138,7 @@ func (e events) Message(payload string) {
 	t := e.live[id]
 	e.mu.Unlock()
 	if t != nil {
-		t.step(lease.Message(news), nil)
+		t.step(lease.Message(news))
 	}
 }
 
@@ -146,7 +147,7 @@ func (e events) Recheck() {
 	tickets := slices.Collect(maps.Values(e.live))
 	e.mu.Unlock()
 	for _, t := range tickets {
-		t.step(lease.Doubt{}, nil)
+		t.step(lease.Doubt{})
 	}
 }
 

@@ -58,6 +58,7 @@ func (m *master) barred(now time.Time, view *monitor.View, call *script.Call) er
 type judgement struct {
 	*master
 	view       *monitor.View // under which it was sent
+	answered   time.Time
 	resent     bool
 	replicated bool
 	unacked    error
@@ -94,7 +95,7 @@ func (j *judgement) judge(call *script.Call, result conn.Result) {
 	if call.Script.Token != nil {
 		token = call.Script.Token(reply.Value)
 	}
-	now, view := time.Now(), j.monitor.View()
+	now, view := j.answered, j.monitor.View()
 	if ceiling := view.Ceiling(now); ceiling == 0 || token <= ceiling {
 		j.grant(now, view, j.view.Term, call, reply, token)
 		return

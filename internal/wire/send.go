@@ -119,6 +119,7 @@ func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
 	if confirms && slices.ContainsFunc(b.Results, func(r conn.Result) bool { return r.Err == nil }) {
 		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies, b.Calls[0].Args[0])
 	}
+	j.answered = time.Now()
 	for i := range b.Calls {
 		j.judge(&b.Calls[i], b.Results[i])
 	}
