@@ -120,7 +120,7 @@ func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
 	}
 	step := steps[0] // a seed has only one
 	visit := step.Run.Visits[c.process.Process]
-	watched := visit != nil && visit.RanScript && max(visit.FirstScript, c.process.watchesSince) < step.At && step.Server.Shard.Master == step.Server
+	watched := visit != nil && visit.RanScript && max(visit.BusySince, c.process.watchesSince) < step.At && step.Server.Shard.Master == step.Server
 	// Only the lock's key knows its last token, and only the clock knows when a MinHold ends.
 	keyMayBeLost := slices.ContainsFunc(recent, func(f *simredis.Fact) bool { return f != step })
 	return !watched || check == EarlyEntry || check == TokenOrder && keyMayBeLost

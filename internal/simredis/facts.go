@@ -1,7 +1,6 @@
 package simredis
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -70,7 +69,9 @@ type Run struct {
 type Visit struct {
 	First, Last time.Duration // its commands, apart from the handshake
 	RanScript   bool
-	FirstScript time.Duration
+	BusySince   time.Duration // its first script after a minute without one
+
+	lastScript time.Duration
 }
 
 func (s *Server) visit(p *Process, name string) {
@@ -87,7 +88,10 @@ func (s *Server) visit(p *Process, name string) {
 		p.countScript(now)
 	}
 	if commands[name].is(runsScript) && s.IsMaster() {
-		v.RanScript, v.FirstScript = true, cmp.Or(v.FirstScript, now)
+		if !v.RanScript || now-v.lastScript > time.Minute {
+			v.BusySince = now
+		}
+		v.RanScript, v.lastScript = true, now
 		s.noteScript()
 	}
 }
