@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
 )
 
 // Unsent marks a failure that came before the request was written.
@@ -53,17 +54,17 @@ type Conn struct {
 	cmds     []*redis.Cmd
 
 	dialled  time.Time // when its dial began
+	made     time.Time // and when it ended
 	answered time.Time // when its last request ended well
 	failure  error     // of its last request, which is the end of it
 
 	// Guarded by the pool's mutex.
 	taken   time.Time
-	reused  bool
 	retired bool
 }
 
 func (d *dialer) newConn(raw net.Conn, dialled time.Time) *Conn {
-	c := &Conn{dialer: d, socket: &socket{Conn: raw}, dialled: dialled}
+	c := &Conn{dialer: d, socket: &socket{Conn: raw}, dialled: dialled, made: time.Now()}
 	c.client = clientOn(*d.options, c.socket, &c.ready)
 	return c
 }
@@ -77,9 +78,12 @@ func (c *Conn) close() {
 // BrokeWhileIdle reports whether the connection is older than its request, and failed at once.
 // A load balancer or the server may have dropped it long ago, so that says nothing of a new one.
 func (c *Conn) BrokeWhileIdle() bool {
-	older := !c.answered.IsZero() || c.dialled.Before(c.taken)
-	return c.socket != nil && c.failure != nil && older && !errors.Is(c.failure, os.ErrDeadlineExceeded)
+	return c.socket != nil && c.failure != nil && c.olderThanItsRequest() && !errors.Is(c.failure, os.ErrDeadlineExceeded)
 }
+
+func (c *Conn) olderThanItsRequest() bool { return !c.answered.IsZero() || c.dialled.Before(c.taken) }
+
+func (c *Conn) lastAlive() time.Time { return wake.Later(c.made, c.answered) }
 
 // Do sends commands in one pipeline. An error means that the connection has failed: each
 // of the server's errors is in its own reply. The connection closes if ctx ends first.

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/timing"
+	"github.com/guard/guard/internal/wake"
 )
 
 const (
@@ -84,13 +85,13 @@ func (p *Pool) GetQuick(now time.Time) *Conn {
 	return p.takeIdle(now)
 }
 
-// takeIdle passes over a connection that has not answered since another fell silent, as it is likely to be dead too.
+// takeIdle passes over a connection that has shown no life since another fell silent, as it is likely to be dead too.
 func (p *Pool) takeIdle(now time.Time) *Conn {
 	if len(p.idle) == 0 {
 		return nil
 	}
 	c := p.idle[len(p.idle)-1]
-	if slices.ContainsFunc(p.busy, func(b *Conn) bool { return !b.taken.Before(c.answered) && now.Sub(b.taken) >= p.patience() }) && c.ready.Load() {
+	if slices.ContainsFunc(p.busy, func(b *Conn) bool { return !b.taken.Before(c.lastAlive()) && p.silent(b, now) }) {
 		return nil
 	}
 	p.idle = p.idle[:len(p.idle)-1]
@@ -98,8 +99,11 @@ func (p *Pool) takeIdle(now time.Time) *Conn {
 	return c
 }
 
+// silent reports whether a connection that is in use looks dead.
+func (p *Pool) silent(c *Conn, now time.Time) bool { return now.Sub(c.taken) >= p.patience() }
+
 func (p *Pool) lend(c *Conn, since time.Time) {
-	c.taken, c.reused, p.busy = since, !c.answered.IsZero(), append(p.busy, c)
+	c.taken, p.busy = since, append(p.busy, c)
 	if p.ctx.Err() != nil {
 		c.close()
 	}
@@ -173,7 +177,7 @@ func (p *Pool) Put(c *Conn) {
 		p.streak = 0
 	}
 	switch {
-	case c.failure != nil && c.reused && !c.retired:
+	case c.failure != nil && c.olderThanItsRequest() && (!c.retired || p.silent(c, time.Now())):
 		c.close()
 		p.closeIdle(c.taken) // whatever ended this one may well have ended them
 	case c.failure != nil || c.retired || c.socket.closed.Load():
@@ -197,10 +201,10 @@ func (p *Pool) noteAnswer(c *Conn) {
 	}
 }
 
-// closeIdle closes those that have not answered since the given time.
+// closeIdle closes those that have shown no life since the given time.
 func (p *Pool) closeIdle(since time.Time) {
 	p.idle = slices.DeleteFunc(p.idle, func(c *Conn) bool {
-		if c.answered.After(since) {
+		if c.lastAlive().After(since) {
 			return false
 		}
 		c.close()
@@ -293,26 +297,28 @@ type Pace struct {
 	Lag        time.Duration // what its last answer took, or its present silence if that is longer
 	Patience   time.Duration // how long a request may take before its connection looks dead
 	Unanswered int           // requests that have begun since its last answer
-	TriedNew   bool          // one of those is on a new connection, so it is not only the old ones that are dead
+	TriedNew   bool          // one of those is on a connection that was made for them, so it is not only the old ones that are dead
 }
 
 // Pace does no I/O.
 func (p *Pool) Pace(now time.Time) Pace {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	pace := Pace{Lag: p.took, Patience: p.patience()}
-	note := func(began time.Time, isNew bool) {
+	pace := Pace{Patience: p.patience()}
+	silentSince, newest := now, time.Time{}
+	note := func(began, dialled time.Time) {
 		if !began.Before(p.answered) {
-			pace.Lag, pace.Unanswered = max(pace.Lag, now.Sub(began)), pace.Unanswered+1
-			pace.TriedNew = pace.TriedNew || isNew
+			silentSince, newest = wake.Sooner(silentSince, began), wake.Later(newest, dialled)
+			pace.Unanswered++
 		}
 	}
 	for _, c := range p.busy {
-		note(c.taken, !c.reused)
+		note(c.taken, c.dialled)
 	}
 	for _, w := range p.waiters {
-		note(w.since, true)
+		note(w.since, now)
 	}
+	pace.Lag, pace.TriedNew = max(p.took, now.Sub(silentSince)), !newest.Before(silentSince)
 	return pace
 }
 

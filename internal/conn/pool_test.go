@@ -2,7 +2,9 @@ package conn
 
 import (
 	"context"
+	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,6 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/guard/guard/internal/timing"
 )
 
 // A proxy may accept a connection while its server is down, and then hang up.
@@ -39,4 +43,64 @@ func TestOnlyAConnectionThatWasDialledForARequestSpeaksForTheServer(t *testing.T
 		require.Error(t, err)
 		assert.EqualValues(t, 2, dials.Load(), "it did not try a connection of its own")
 	})
+}
+
+// silentPool returns a Pool whose server reads everything and answers nothing.
+func silentPool(t *testing.T) *Pool {
+	user := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) {
+		time.Sleep(10 * time.Millisecond)
+		near, far := net.Pipe()
+		go func() { _, _ = io.Copy(io.Discard, far) }()
+		return near, nil
+	}})
+	t.Cleanup(func() { require.NoError(t, user.Close()) })
+	never := func() bool { return false }
+	return NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+}
+
+// spares leaves connections in the pool that were never used, for long enough that a load balancer may have dropped them.
+func spares(t *testing.T, pool *Pool, n int) (conns []*Conn) {
+	for range n {
+		c, err := pool.Get(t.Context())
+		require.NoError(t, err)
+		conns = append(conns, c)
+	}
+	for _, c := range conns {
+		pool.Put(c)
+	}
+	time.Sleep(time.Minute)
+	return conns
+}
+
+func TestSilenceOnAnOldSpareDoesNotSpeakForTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := silentPool(t)
+		old := spares(t, pool, 2)
+		_, err := pool.Get(t.Context())
+		require.NoError(t, err)
+		time.Sleep(timing.Overdue)
+		assert.False(t, pool.Pace(time.Now()).TriedNew)
+
+		next, err := pool.Get(t.Context())
+		require.NoError(t, err)
+		assert.False(t, slices.Contains(old, next), "it took a connection that is as old as the silent one")
+		assert.True(t, pool.Pace(time.Now()).TriedNew)
+	})
+}
+
+func TestGivingUpOnASilentConnectionClosesThoseAsOld(t *testing.T) {
+	for waited, kept := range map[time.Duration]bool{timing.Overdue: false, timing.Overdue / 2: true} {
+		synctest.Test(t, func(t *testing.T) {
+			pool := silentPool(t)
+			old := spares(t, pool, 2)
+			ctx, cancel := context.WithTimeout(t.Context(), waited)
+			defer cancel()
+			_, err := pool.Do(ctx, []string{"ping"})
+			require.Error(t, err)
+
+			next, err := pool.Get(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, kept, slices.Contains(old, next), "after %s", waited)
+		})
+	}
 }
