@@ -87,6 +87,7 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 	}
 	go attempt(func() (net.Conn, error) { return d.dialOnce(patient) }, false)
 	var connects atomic.Bool
+	trustsSentinel := d.ThroughSentinel()
 	again := time.NewTicker(timing.Redial)
 	defer again.Stop()
 	for {
@@ -104,6 +105,9 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 		case last != nil && anyMaster:
 			go attempt(func() (net.Conn, error) { return d.dialDirectly(limited, last, last.remote.String()) }, true)
 			anyMaster = false
+		case trustsSentinel:
+			go attempt(func() (net.Conn, error) { return d.dialPastSilentSentinel(patient) }, true)
+			trustsSentinel = false
 		case !d.Urgent() || connects.Load():
 		case d.options.TLSConfig != nil && !d.ThroughSentinel():
 			go attempt(func() (net.Conn, error) { return d.dialIfItConnects(limited, &connects) }, true)

@@ -3,6 +3,8 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -71,6 +73,35 @@ func TestSilentHostOfASentinelAndAReplicaCostsOnlyTheReplicasPause(t *testing.T)
 			if !isNew {
 				require.NoError(e, holder.Unlock())
 			}
+		})
+	}
+}
+
+// go-redis keeps to one Sentinel, and by itself tries a dead one for a minute or more.
+func TestClientReconnectsPastTheSentinelThatItWasUsing(t *testing.T) {
+	t.Parallel()
+	for title, withMaster := range map[string]bool{"connections are killed": false, "the master fails with it": true} {
+		t.Run(title, func(t *testing.T) {
+			e := lengthy(t)
+			m := e.monitor(2, aged)
+			way := &redistest.Dialer{}
+			p := e.viaSentinels(way, m.sentinels[:1])
+			require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+
+			off := []string{m.sentinels[0].Host()}
+			if withMaster {
+				off = append(off, e.server.Host())
+			}
+			way.HangAt(e, func(addr string) bool { return slices.Contains(off, strings.Split(addr, ":")[0]) })
+			m.Partition(off...)
+			if withMaster {
+				e.until("a replica is promoted", func() bool {
+					return slices.ContainsFunc(m.replicas, func(r *redistest.Server) bool { return r.Says("role:master") })
+				})
+			} else {
+				e.server.Do("client", "kill", "type", "normal")
+			}
+			require.NoError(e, guard.New(p.Client, "next", 0).WithLock(e.ctx, nothing, guard.MaxWait(20*time.Second)))
 		})
 	}
 }

@@ -23,7 +23,8 @@ type Dialer struct {
 	rate    int       // bytes a second; 0 means any number
 	drained time.Time // when all that was written so far has left, at that rate
 	refuses func(addr string) bool
-	hanging chan struct{} // while not nil, dials hang; closed when the test ends
+	hangs   func(addr string) bool
+	ended   chan struct{} // closed when the test that made dials hang ends
 }
 
 // dialled is a Dialer's connection.
@@ -48,11 +49,11 @@ const (
 func (d *Dialer) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	d.Dials.Add(1)
 	d.mu.Lock()
-	hanging := d.hanging
+	hangs, ended := d.hangs, d.ended
 	d.mu.Unlock()
-	if hanging != nil {
+	if hangs != nil && hangs(addr) {
 		select {
-		case <-hanging:
+		case <-ended:
 		case <-ctx.Done():
 		case <-time.After(5 * time.Second): // as go-redis's own dialer does
 		}
@@ -95,19 +96,22 @@ func (d *Dialer) CutOff() { d.Refuse(func(string) bool { return true }) }
 
 // Hang has dials wait for their timeout, as they do for a host that is off.
 // Heal does not end those that have begun.
-func (d *Dialer) Hang(t TB) {
-	hanging := make(chan struct{})
-	t.Cleanup(func() { close(hanging) })
+func (d *Dialer) Hang(t TB) { d.HangAt(t, func(string) bool { return true }) }
+
+// HangAt is Hang for the addresses that match.
+func (d *Dialer) HangAt(t TB, matches func(addr string) bool) {
+	ended := make(chan struct{})
+	t.Cleanup(func() { close(ended) })
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.hanging = hanging
+	d.hangs, d.ended = matches, ended
 }
 
 // Heal undoes Refuse, CutOff and Hang.
 func (d *Dialer) Heal() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.refuses, d.hanging = nil, nil
+	d.refuses, d.hangs = nil, nil
 }
 
 // DropIdle drops the connections that have sent nothing for the given time. Neither end is told.
