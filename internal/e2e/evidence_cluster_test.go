@@ -221,6 +221,9 @@ func TestSlotWithTooManyKeysToListIsTakenToHaveALock(t *testing.T) {
 	require.Zero(e, ours())
 	master.Do("set", "app:{"+name+"}", "")
 	require.Equal(e, 1, ours())
+
+	master.Do("acl", "setuser", "default", "-info")
+	require.Equal(e, 1, ours(), "where a script may not call INFO")
 }
 
 // The source sends callers to its former target, which sends them back.

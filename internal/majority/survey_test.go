@@ -51,6 +51,8 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 	}
 	evicting := surveyOf(kept, none, none)
 	evicting.View.Servers[1].Unfit = errors.New("it may evict")
+	replacedAndEvicting := survey([]*script.Snapshot{pointerTo(naming("a", "former", "c")), {}, {}, {}, {}})
+	replacedAndEvicting.View.Servers[1].Unfit = errors.New("it may evict")
 	for title, test := range map[string]struct {
 		*majority.Survey
 		heeded, broken bool
@@ -64,6 +66,7 @@ func TestSurveyJudgesATicketThatOnlyAMinorityHas(t *testing.T) {
 		"a run that it names is gone":            {Survey: surveyOf(naming("a", "former"), none, none), heeded: true},
 		"the runs that it names are all there":   {Survey: surveyOf(naming("a", "b"), none, none)},
 		"a silent server is not counted twice":   {Survey: survey([]*script.Snapshot{pointerTo(naming("a", "unknown", "c")), nil, {}, {}, {}})},
+		"nor is one that may evict":              {Survey: replacedAndEvicting},
 		"a MinHold is copied":                    {Survey: restarted(surveyOf(kept, none, none), 2), heeded: true, copiedTo: "bc"},
 		"only to those that answer":              {Survey: surveyOf(kept, none), heeded: true, copiedTo: "b"},
 		"from a majority too":                    {Survey: surveyOf(kept, kept, none), heeded: true, copiedTo: "c"},
