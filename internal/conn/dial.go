@@ -27,7 +27,8 @@ type Config struct {
 // dialer makes connections from a copy of the user's options, so the application can neither starve them nor trace them.
 type dialer struct {
 	Config
-	options *redis.Options // nil for a wrapper
+	ctx     context.Context // the Pool's
+	options *redis.Options  // nil for a wrapper
 
 	// The last connection through Sentinel, if it was an ordinary TCP or TLS one.
 	ordinary atomic.Pointer[endpoints]
@@ -106,7 +107,7 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 			go attempt(func() (net.Conn, error) { return d.dialDirectly(limited, last, last.remote.String()) }, true)
 			anyMaster = false
 		case trustsSentinel:
-			go attempt(func() (net.Conn, error) { return d.dialPastSilentSentinel(patient) }, true)
+			go attempt(d.dialPastSilentSentinel, true)
 			trustsSentinel = false
 		case !d.Urgent() || connects.Load():
 		case d.options.TLSConfig != nil && !d.ThroughSentinel():

@@ -23,7 +23,6 @@ const (
 // waits takes the first that is free, so a dial that hangs holds nobody up.
 type Pool struct {
 	dialer
-	ctx context.Context
 
 	mu       sync.Mutex
 	idle     []*Conn // the most recently used is last
@@ -45,7 +44,7 @@ type waiter struct {
 
 // NewPool does not dial. When ctx ends, its connections close, and requests under way fail.
 func NewPool(ctx context.Context, config Config) *Pool {
-	p := &Pool{dialer: dialer{Config: config}, ctx: ctx}
+	p := &Pool{dialer: dialer{Config: config, ctx: ctx}}
 	context.AfterFunc(ctx, p.close)
 	if client, ok := config.User.(*redis.Client); ok {
 		p.options = ownOptions(CopyOptions(client), config.AckTimeout)
@@ -101,6 +100,9 @@ func (p *Pool) takeIdle(now time.Time) *Conn {
 
 // silent reports whether a connection that is in use looks dead.
 func (p *Pool) silent(c *Conn, now time.Time) bool { return now.Sub(c.taken) >= p.patience() }
+
+// overtaken reports whether a silent connection's server has answered a later request, and so is not merely stalled.
+func (p *Pool) overtaken(c *Conn) bool { return p.silent(c, time.Now()) && p.began.After(c.taken) }
 
 func (p *Pool) lend(c *Conn, since time.Time) {
 	c.taken, p.busy = since, append(p.busy, c)
@@ -177,7 +179,7 @@ func (p *Pool) Put(c *Conn) {
 		p.streak = 0
 	}
 	switch {
-	case c.failure != nil && c.olderThanItsRequest() && (!c.retired || p.silent(c, time.Now())):
+	case c.failure != nil && c.olderThanItsRequest() && (!c.retired || p.overtaken(c)):
 		c.close()
 		p.closeIdle(c.taken) // whatever ended this one may well have ended them
 	case c.failure != nil || c.retired || c.socket.closed.Load():

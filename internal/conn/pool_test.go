@@ -88,19 +88,32 @@ func TestSilenceOnAnOldSpareDoesNotSpeakForTheServer(t *testing.T) {
 	})
 }
 
-func TestGivingUpOnASilentConnectionClosesThoseAsOld(t *testing.T) {
-	for waited, kept := range map[time.Duration]bool{timing.Overdue: false, timing.Overdue / 2: true} {
+// The connections may be all that a Client can get, as after a change of password. So a stall must not cost them.
+func TestGivingUpOnASilentConnectionClosesThoseAsOldOnlyIfAnotherAnswers(t *testing.T) {
+	for title, test := range map[string]struct {
+		waited         time.Duration
+		answers, keeps bool
+	}{
+		"another answers": {waited: timing.Overdue, answers: true},
+		"none answers":    {waited: timing.Overdue, keeps: true},
+		"it is too early": {waited: timing.Overdue / 2, answers: true, keeps: true},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			pool := silentPool(t)
-			old := spares(t, pool, 2)
-			ctx, cancel := context.WithTimeout(t.Context(), waited)
+			old := spares(t, pool, 3)
+			ctx, cancel := context.WithTimeout(t.Context(), test.waited)
 			defer cancel()
+			if test.answers {
+				time.AfterFunc(time.Millisecond, func() {
+					if c, err := pool.Get(t.Context()); assert.NoError(t, err) {
+						_ = c.finish(nil)
+						pool.Put(c)
+					}
+				})
+			}
 			_, err := pool.Do(ctx, []string{"ping"})
 			require.Error(t, err)
-
-			next, err := pool.Get(t.Context())
-			require.NoError(t, err)
-			assert.Equal(t, kept, slices.Contains(old, next), "after %s", waited)
+			assert.Equal(t, test.keeps, slices.Contains(pool.idle, old[2]), title)
 		})
 	}
 }

@@ -168,14 +168,7 @@ func ask(ctx context.Context, c *conn.Conn, questions probe.Survey) (*probe.Fact
 
 func (l *loop) onSurvey(s *survey, o outcome) {
 	o.stalled = l.overdue > 0
-	if o.err == nil { // any earlier one is on a connection that is dead, or at least slower
-		l.abandon(func(other *survey) bool { return other.number < s.number })
-		l.overdue = 0
-	}
 	l.underWay = slices.DeleteFunc(l.underWay, func(other *survey) bool { return other == s })
-	if len(l.underWay) == 0 {
-		l.lastAt = time.Now()
-	}
 	if o.err != nil {
 		l.step(trust.Failed{Err: o.err})
 		l.Owner.Search()
@@ -184,6 +177,12 @@ func (l *loop) onSurvey(s *survey, o outcome) {
 		}
 	} else {
 		l.takeIn(o)
+		// Any earlier one is on a connection that is dead, or at least slower.
+		l.abandon(func(other *survey) bool { return other.number < s.number })
+		l.overdue = 0
+	}
+	if len(l.underWay) == 0 {
+		l.lastAt = time.Now()
 	}
 	l.serveWaiters(s.number)
 }

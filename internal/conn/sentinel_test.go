@@ -1,0 +1,62 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// sentinels stands for go-redis's dialer while no Sentinel answers, until it is healed.
+type sentinels struct {
+	healed       atomic.Bool
+	left, chosen atomic.Int32
+}
+
+func (s *sentinels) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	if s.healed.Load() {
+		s.chosen.Add(1)
+		near, far := net.Pipe()
+		return near, far.Close()
+	}
+	select {
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), errSilent) {
+			s.left.Add(1)
+		}
+	case <-time.After(500 * time.Millisecond): // the DialTimeout
+	}
+	return nil, errors.New("no Sentinel answers")
+}
+
+func TestSilentSentinelIsLeftOnceAndThenReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s sentinels
+		user := redis.NewClient(&redis.Options{Addr: "FailoverClient", Dialer: s.dial, DialTimeout: 500 * time.Millisecond})
+		defer func() { require.NoError(t, user.Close()) }()
+		never := func() bool { return false }
+		var dials sync.WaitGroup
+		for range 3 {
+			pool := NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+			dials.Go(func() {
+				_, err := pool.Get(t.Context())
+				assert.Error(t, err)
+			})
+		}
+		dials.Wait()
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, s.left.Load())
+
+		s.healed.Store(true)
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, s.chosen.Load(), "the user's client needs a Sentinel to hear of failovers")
+	})
+}
