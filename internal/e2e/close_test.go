@@ -77,6 +77,7 @@ func TestClosedRedisClientEndsTheWait(t *testing.T) {
 
 // Not parallel, so that the only goroutines are its own.
 func TestNoGoroutineOutlivesTheLastHoldOfAClosedClient(t *testing.T) {
+	redistest.SkipIfShort(t)
 	rdb := redis.NewClient(&redis.Options{Addr: redistest.Start(t).Addr})
 	defer func() { require.NoError(t, rdb.Close()) }()
 	before := goleak.IgnoreCurrent()

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 // roundTrip passes value through a Value and a Flight, which must agree.
@@ -36,6 +37,7 @@ func roundTrip[T any](e *env, c *guard.Client, value T, opts ...guard.Option) (T
 }
 
 func TestWhatCannotBeStoredWholeIsAClearError(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e := aloneOnRedis(t)
 	c := e.process().Client
 	type opaque struct{ secret int }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/guard/guard"
+	"github.com/guard/guard/internal/redistest"
 )
 
 func both(context.Context, int, int) error { return nil }
@@ -141,6 +142,7 @@ func TestQuorumTakesEveryMixOfItsKinds(t *testing.T) {
 }
 
 func TestFloodingTenantLeavesTheSharedSemaphoreBusyAndStarvesNobody(t *testing.T) {
+	redistest.SkipIfShort(t)
 	for _, shared := range []string{"all", "zone"} { // before and after "tenant"
 		simulated(t, func(e *env) {
 			const job, lasts, permits = 50 * time.Millisecond, 2 * time.Second, 10

@@ -26,6 +26,7 @@ var minorityFaults = map[string]func(*member){
 }
 
 func TestQuorumGoesOnWithoutAMinority(t *testing.T) {
+	redistest.SkipIfShort(t)
 	for what, strike := range minorityFaults {
 		for _, at := range [][]int{{0}, {1}, {2}, {0, 1}, {1, 4}} {
 			t.Run(fmt.Sprint(what, at), func(t *testing.T) {
@@ -56,6 +57,7 @@ func TestQuorumGoesOnWithoutAMinority(t *testing.T) {
 }
 
 func TestQuorumHoldOutlastsARollingRestart(t *testing.T) {
+	redistest.SkipIfShort(t)
 	eachQuorum(t, func(q *quorum) {
 		p := q.warmPeer()
 		holder := q.start(p.guard().WithLockContext).inside()
@@ -180,6 +182,7 @@ func TestQuorumClientsThatSeeDifferentServersAllGetIn(t *testing.T) {
 }
 
 func TestTicketThatCannotBeReleasedOnOneServerStopsNobody(t *testing.T) {
+	redistest.SkipIfShort(t)
 	for _, how := range []string{"waiting", "later", "NoWait"} {
 		for at := range 2 {
 			t.Run(fmt.Sprint(how, at), func(t *testing.T) {

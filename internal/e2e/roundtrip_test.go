@@ -159,6 +159,7 @@ func (twice) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPi
 }
 
 func TestTenThousandLocksAtOnce(t *testing.T) {
+	redistest.SkipIfShort(t)
 	e, counted := aloneOnRedis(t), &trips{containing: name}
 	rdb := redis.NewClient(&redis.Options{Addr: e.server.Addr, Dialer: counted.dial, ReadTimeout: redistest.Patience})
 	t.Cleanup(func() { _ = rdb.Close() })

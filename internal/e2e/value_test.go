@@ -125,6 +125,7 @@ func TestValueWithALostReplyIsStoredOnceOrUnknown(t *testing.T) {
 }
 
 func TestStoreWhoseReplyIsLostIsKnownAfterOthersHaveStored(t *testing.T) {
+	redistest.SkipIfShort(t)
 	for _, others := range []int{1, 20} { // the second is more than there are receipts
 		simulated(t, func(e *env) {
 			p := e.warm()
