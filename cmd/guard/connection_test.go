@@ -20,6 +20,7 @@ import (
 )
 
 func TestPasswordsAppearInNoMessage(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	down := redistest.NewProxy(t, s.server.Addr)
 	down.Down()

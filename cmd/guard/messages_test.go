@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/guard/guard/internal/redistest"
 )
 
 func TestAMisplacedURLIsNeitherStoredNorRepeated(t *testing.T) {
@@ -46,6 +48,7 @@ func TestOnlyRealSecretsAreHidden(t *testing.T) {
 }
 
 func TestNoMessageCarriesAControlCharacter(t *testing.T) {
+	redistest.SkipIfShort(t)
 	s := newShell(t)
 	const word = "a\x1b[31m\r\nforged\u009b\u202e\xff"
 	for _, script := range []string{

@@ -48,6 +48,9 @@ func needsKey(r request) string {
 
 func twoShards(r request) string {
 	reply := r.forward()
+	if reply == "" { // the server has gone
+		return reply
+	}
 	return array(reply, reply)
 }
 
@@ -92,8 +95,13 @@ func oneShard(r request) string {
 }
 
 func roleWithoutOffsets(r request) string {
+	reply := r.forward()
+	texts := textsOf(reply)
+	if len(texts) == 0 || texts[0] != "master" { // the server has gone, has refused, or is a replica
+		return reply
+	}
 	var replicas []string
-	for replica := range slices.Chunk(textsOf(r.forward())[1:], 3) {
+	for replica := range slices.Chunk(texts[1:], 3) {
 		replicas = append(replicas, array(bulk(replica[0]), bulk(replica[1]), bulk("online")))
 	}
 	return array(bulk("master"), array(replicas...))

@@ -68,11 +68,11 @@ func hasSpareCPU() bool {
 }
 
 // SkipIfShort leaves a test out of a run with -short. It is for one that has to
-// sit out several seconds of real time.
+// sit out several seconds of real time, or that keeps all others waiting.
 func SkipIfShort(t TB) {
 	t.Helper()
 	if testing.Short() {
-		t.Skipf("skipped with -short, since it sits out a long pause")
+		t.Skipf("skipped with -short, since it is slow")
 	}
 }
 
