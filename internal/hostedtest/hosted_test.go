@@ -148,12 +148,7 @@ func TestLocksHaveATTLOnlyWhereThatCannotGetThemEvicted(t *testing.T) {
 
 func TestEvictionIsAskedAboutAgainAfterAnOutage(t *testing.T) {
 	var down atomic.Bool
-	unlessDown := func(r request) string {
-		if down.Load() {
-			return ""
-		}
-		return r.forward()
-	}
+	unlessDown := hangUpWhile(&down)
 	s := on(t, service{"info": unlessDown, "eval": unlessDown, "evalsha": unlessDown})
 	require.NoError(t, s.client(unprotected...).lockAndUnlock()) // so that no missing script gives cause to ask
 	s.evict("allkeys-lru")
@@ -163,6 +158,29 @@ func TestEvictionIsAskedAboutAgainAfterAnOutage(t *testing.T) {
 	require.ErrorIs(t, c.lockAndUnlock(guard.NoWait()), guard.ErrUnavailable)
 	down.Store(false)
 	require.ErrorContains(t, c.lockAndUnlock(), "AllowEviction")
+}
+
+func TestEvictionIsAskedAboutIfAnOutageEndsJustBeforeAGrant(t *testing.T) {
+	var down atomic.Bool
+	script := func(r request) string {
+		down.Store(false)
+		return r.forward()
+	}
+	s := on(t, service{"info": hangUpWhile(&down), "eval": script, "evalsha": script})
+	s.evict("allkeys-lru")
+
+	down.Store(true)
+	require.ErrorContains(t, s.client(unprotected...).lockAndUnlock(), "AllowEviction")
+}
+
+func TestProxyThatHangsUpOnInfoIsNotAskedForEachLock(t *testing.T) {
+	s := on(t, service{"info": hangUp})
+	c := s.client(unprotected...)
+	const locks = 100
+	for range locks {
+		require.NoError(t, c.lockAndUnlock())
+	}
+	assert.Less(t, s.count("info"), locks/4)
 }
 
 func TestScriptsAreCachedWhereEvalNeedsAKey(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 var (
@@ -34,6 +35,15 @@ var (
 )
 
 func hangUp(request) string { return "" }
+
+func hangUpWhile(down *atomic.Bool) rule {
+	return func(r request) string {
+		if down.Load() {
+			return ""
+		}
+		return r.forward()
+	}
+}
 
 func unknown(r request) string { return fmt.Sprintf("-ERR unknown command '%s'\r\n", r.args[0]) }
 

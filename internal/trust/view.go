@@ -20,6 +20,9 @@ type View struct {
 	Met     bool      // the server has described itself since it was last idle
 	Err     error     // why the latest survey failed
 
+	// InfoFailed says that calls go on without INFO, which the user can do without. The server may hang up on it, or may have been down.
+	InfoFailed bool
+
 	Memory   probe.Memory
 	MayEvict bool // so keys must have no TTL
 
@@ -70,6 +73,7 @@ func (m *Master) makeView() View {
 	v.MayEvict = v.Memory.EvictsVolatile == probe.Yes || v.Memory.EvictsVolatile == probe.Unknown && !m.policy.AllowEviction
 	if !m.watches() {
 		v.lasts += timing.FullPollEvery
+		v.InfoFailed = m.full.Ask == 0 && !m.policy.AllowEviction
 		return v
 	}
 	m.viewReplicas(&v)

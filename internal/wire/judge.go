@@ -26,9 +26,6 @@ func (m *master) refusal(now time.Time, view *monitor.View, call *script.Call) e
 	if !call.Lease.Opens || call.Lease.BestEffort {
 		return nil
 	}
-	if err := view.Evicts(); err != nil {
-		return err
-	}
 	if err := m.barred(now, view, call); !errors.Is(err, trust.ErrSlotMoved) { // if it has, Redis will say where to
 		return err
 	}
@@ -37,7 +34,13 @@ func (m *master) refusal(now time.Time, view *monitor.View, call *script.Call) e
 
 // barred returns why a call's ticket may not become a hold now, or nil.
 func (m *master) barred(now time.Time, view *monitor.View, call *script.Call) error {
-	if call.Lease.Reenters || call.Lease.BestEffort {
+	if call.Lease.BestEffort {
+		return nil
+	}
+	if err := view.Evicts(); err != nil && call.Lease.Opens {
+		return err
+	}
+	if call.Lease.Reenters {
 		return nil
 	}
 	entrant := trust.Entrant{TTL: call.Lease.TTL, Notice: call.Lease.Notice, Slot: -1}
@@ -96,15 +99,19 @@ func (j *judgement) judge(call *script.Call, result conn.Result) {
 		token = call.Script.Token(reply.Value)
 	}
 	now, view := j.answered, j.monitor.View()
-	if ceiling := view.Ceiling(now); ceiling == 0 || token <= ceiling {
-		j.grant(now, view, j.view.Term, call, reply, token)
+	// A token is the time of its grant, unless a floor has raised it. So the master's clock may have jumped, and expired the holder before.
+	ceiling := view.Ceiling(now)
+	aheadOfClock := ceiling != 0 && token > ceiling
+	// If INFO has failed only for an outage, then that is over, and the eviction policy can be read.
+	mayAnswerInfo := j.view.InfoFailed && call.Lease.Opens && !j.hangsUpOnInfo.Load()
+	if aheadOfClock || mayAnswerInfo {
+		j.grantAfterSurvey(j.view.Term, *call, reply, token)
 		return
 	}
-	j.grantAfterSurvey(j.view.Term, *call, reply, token)
+	j.grant(now, view, j.view.Term, call, reply, token)
 }
 
-// grantAfterSurvey is for a token that is ahead of the master's clock. A token is the time of its
-// grant, unless a floor has raised it. So that clock may have jumped, and expired the holder before.
+// grantAfterSurvey is grant, by a View that is newer than the reply.
 func (m *master) grantAfterSurvey(term int, call script.Call, reply script.Reply, token int64) {
 	m.spawn(func() {
 		view, err := m.monitor.Refresh(m.ctx)
@@ -113,6 +120,7 @@ func (m *master) grantAfterSurvey(term int, call script.Call, reply script.Reply
 			call.Done(reply)
 			return
 		}
+		m.hangsUpOnInfo.Store(view.InfoFailed)
 		m.grant(time.Now(), view, term, &call, reply, token)
 	})
 }

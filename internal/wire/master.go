@@ -44,6 +44,8 @@ type master struct {
 	sweeper     sweeper
 	searching   atomic.Bool // for where its keys have gone, on a cluster
 	searchAgain atomic.Bool // there is new cause to
+
+	hangsUpOnInfo atomic.Bool // INFO has failed just after a script ran, and no batch has failed since
 }
 
 func newMaster(s *Sender, rdb redis.UniversalClient, closed func() bool) *master {
