@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
@@ -29,22 +28,19 @@ func (d *dialer) dialPastSilentSentinel() (net.Conn, error) {
 	}
 	defer leavingSentinel.Delete(d.User)
 
-	patient := context.WithoutCancel(d.ctx)
-	brief := impatient{patient, sync.OnceValue(func() <-chan struct{} {
-		done := make(chan struct{})
-		time.AfterFunc(min(timing.AskOthers, d.options.DialTimeout/2), func() { close(done) })
-		return done
-	})}
-	conn, err := d.dialOnce(brief)
-	if err == nil || brief.Err() == nil {
-		return conn, err
-	}
-	// The user's client now hears of no failover, until some dial finds it another Sentinel.
+	// A client that has left its Sentinel hears of no failover, until some dial finds it another.
+	mayHaveLeft := false
 	return backoff.RetryWithData(func() (net.Conn, error) {
-		if d.Closed() {
-			return nil, backoff.Permanent(redis.ErrClosed)
+		brief := newImpatient(min(timing.AskOthers, d.options.DialTimeout/2))
+		conn, err := d.dialOnce(brief)
+		if err != nil && brief.Err() != nil {
+			mayHaveLeft = true
+			conn, err = d.dialOnce(newImpatient(d.options.DialTimeout + d.DialDelay())) // the others may be slow
 		}
-		return d.dialOnce(patient)
+		if err != nil && (!mayHaveLeft || d.Closed()) {
+			return nil, backoff.Permanent(err)
+		}
+		return conn, err
 	}, backoff.WithContext(backoff.NewConstantBackOff(timing.SilentRedial), d.ctx))
 }
 
@@ -53,6 +49,14 @@ func (d *dialer) dialPastSilentSentinel() (net.Conn, error) {
 type impatient struct {
 	context.Context
 	done func() <-chan struct{}
+}
+
+func newImpatient(limit time.Duration) impatient {
+	return impatient{context.Background(), sync.OnceValue(func() <-chan struct{} {
+		done := make(chan struct{})
+		time.AfterFunc(limit, func() { close(done) })
+		return done
+	})}
 }
 
 func (c impatient) Done() <-chan struct{} { return c.done() }

@@ -17,8 +17,8 @@ import (
 
 // sentinels stands for go-redis's dialer while no Sentinel answers, until it is healed.
 type sentinels struct {
-	healed       atomic.Bool
-	left, chosen atomic.Int32
+	healed, overlapped    atomic.Bool
+	leaving, left, chosen atomic.Int32
 }
 
 func (s *sentinels) dial(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -26,6 +26,12 @@ func (s *sentinels) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 		s.chosen.Add(1)
 		near, far := net.Pipe()
 		return near, far.Close()
+	}
+	if _, leaves := ctx.(impatient); leaves {
+		if s.leaving.Add(1) > 1 {
+			s.overlapped.Store(true)
+		}
+		defer s.leaving.Add(-1)
 	}
 	select {
 	case <-ctx.Done():
@@ -37,7 +43,7 @@ func (s *sentinels) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	return nil, errors.New("no Sentinel answers")
 }
 
-func TestSilentSentinelIsLeftOnceAndThenReplaced(t *testing.T) {
+func TestSilentSentinelIsLeftByOneDialAtATimeUntilItIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s sentinels
 		user := redis.NewClient(&redis.Options{Addr: "FailoverClient", Dialer: s.dial, DialTimeout: 500 * time.Millisecond})
@@ -53,7 +59,8 @@ func TestSilentSentinelIsLeftOnceAndThenReplaced(t *testing.T) {
 		}
 		dials.Wait()
 		time.Sleep(time.Minute)
-		assert.EqualValues(t, 1, s.left.Load())
+		assert.False(t, s.overlapped.Load())
+		assert.Greater(t, s.left.Load(), int32(1), "the next Sentinel may fall silent too")
 
 		s.healed.Store(true)
 		time.Sleep(time.Minute)

@@ -45,7 +45,7 @@ type waiter struct {
 func (l *loop) addWaiter(w *waiter) {
 	l.used.Store(true)
 	l.wakeUp(time.Now())
-	if !w.anyFresh {
+	if !w.anyFresh && !l.View().InfoFailed { // or renewals would wait for an INFO that may never be answered
 		l.step(trust.Suspect{})
 	}
 	w.after, l.waiters = l.started, append(l.waiters, w)

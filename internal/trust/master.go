@@ -140,14 +140,19 @@ func (m *Master) onFailed(err error) {
 func (m *Master) onSuspect() {
 	if m.watches() {
 		m.polling.needFull, m.polling.hurry = true, true
-	} else if m.full != nil && m.full.Ask == 0 {
-		m.trusted = false // its INFO failed in an outage, so the next call asks again
+	} else if m.infoFailed() {
+		m.trusted = false // it may have been an outage, so the next call asks again
 	}
+}
+
+// infoFailed reports whether the facts are only those that onFailed has made up.
+func (m *Master) infoFailed() bool {
+	return !m.watches() && !m.policy.AllowEviction && m.full != nil && m.full.Ask == 0
 }
 
 func (m *Master) onSurveyed(in Surveyed) {
 	f := in.Facts
-	if m.latest != nil && f.Clock.Sent.Before(m.latest.Clock.Sent) {
+	if m.latest != nil && !m.infoFailed() && f.Clock.Sent.Before(m.latest.Clock.Sent) {
 		return // a later survey has overtaken it
 	}
 	m.polling.ended(m.now)

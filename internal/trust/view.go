@@ -73,7 +73,7 @@ func (m *Master) makeView() View {
 	v.MayEvict = v.Memory.EvictsVolatile == probe.Yes || v.Memory.EvictsVolatile == probe.Unknown && !m.policy.AllowEviction
 	if !m.watches() {
 		v.lasts += timing.FullPollEvery
-		v.InfoFailed = m.full.Ask == 0 && !m.policy.AllowEviction
+		v.InfoFailed = m.infoFailed()
 		return v
 	}
 	m.viewReplicas(&v)

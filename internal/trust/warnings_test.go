@@ -73,6 +73,10 @@ func TestAServerThatDoesNotSayMayEvict(t *testing.T) {
 		"it evicts by TTL":          {says("maxmemory:9 maxmemory_policy:volatile-ttl"), allowEviction, polls, mayEvict(true), suitable},
 		"it evicts anything":        {allKeys, polls, unsuitable, allowEviction, polls, suitable},
 		"from one poll to the next": {knows, allKeys, until(1), unsuitable},
+		"an answer beats a later failure": {unprotected, allKeys, func(w *world) {
+			in := w.ask()
+			both(silence(1), outage, observes(in), unsuitable)(w)
+		}},
 		"one failed poll changes nothing": {
 			unprotected, allKeys, polls, unsuitable, outage, unsuitable,
 		},

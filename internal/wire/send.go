@@ -153,7 +153,6 @@ func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
 
 // recover follows a batch that has failed as a whole. Where that says nothing of the master, its calls go again.
 func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
-	m.hangsUpOnInfo.Store(false)
 	var again bool
 	mostDetours := maxDetours
 	for i := range calls {
@@ -173,6 +172,7 @@ func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 		}
 	default:
 		again, mostDetours = c.BrokeWhileIdle(), 1
+		m.hangsUpOnInfo.Store(false)
 		m.pool.Put(c)
 		m.monitor.Suspect()
 	}
