@@ -56,6 +56,19 @@ func TestServerThatAnswersButIsUnfitIsNamedAndLeftOut(t *testing.T) {
 	}
 }
 
+func TestServerThatRefusesWritesIsNamedThoughItWasTooLateForHealth(t *testing.T) {
+	q := realQuorum(t)
+	q.skipIfScriptsNeedNoReplica()
+	unfit := q.inOrder()[0]
+	unfit.server.Do("config", "set", "min-replicas-to-write", 1)
+	p := q.peer(guard.RestartGrace(0))
+
+	unfit.front.Stall(redistest.All)
+	q.until("the others answer", func() bool { return p.Health(q.ctx) == nil })
+	unfit.front.Heal()
+	q.untilMissingFor(p, unfit, "refuses writes")
+}
+
 func TestStrayKeyOnOneServerIsNamedAndStopsNobody(t *testing.T) {
 	defer t.Parallel() // after the simulations, and before the real servers
 	for what, lasts := range map[string]time.Duration{"for good": 0, "with a TTL": time.Hour} {

@@ -102,6 +102,9 @@ func (o *onMajority) Status() store.OpStatus {
 	r, hopeful, pending := o.collect(now)
 	view, confirmed := o.store.attend(o.ttl), 0
 	for i, server := range view.Servers {
+		if o.call.Lease.Opens {
+			o.store.writes[i].note(r.causes[i])
+		}
 		switch {
 		case o.ops[i] == nil && hopeful < needed:
 			o.ops[i] = o.on(i, o.call)
@@ -109,7 +112,6 @@ func (o *onMajority) Status() store.OpStatus {
 		case o.ops[i] == nil:
 			r.causes[i] = cmp.Or(server.Absent, r.causes[i])
 		case o.call.Lease.Opens: // it stands for a grant
-			o.store.writes[i].note(r.causes[i])
 			r.causes[i] = cmp.Or(r.causes[i], server.Unfit, server.Young)
 		}
 		if r.causes[i] == nil {

@@ -104,7 +104,7 @@ func (s *Store) forget(c *claim) {
 func (s *Store) attend(ttl time.Duration) majority.View {
 	for i, server := range s.servers {
 		server.Sender().Attend()
-		if s.writes[i].err() != nil {
+		if s.writes[i].inDoubt() {
 			s.probe(i)
 		}
 	}

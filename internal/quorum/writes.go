@@ -19,9 +19,10 @@ import (
 type writeCheck struct {
 	news chan<- struct{}
 
-	mu      sync.Mutex
-	refusal error
-	probed  time.Time
+	mu         sync.Mutex
+	refusal    error
+	unanswered bool // the last write was, so a refusal may have gone unseen
+	probed     time.Time
 }
 
 func isReply(err error) bool { return err != nil && errors.As(err, new(redis.Error)) }
@@ -30,6 +31,11 @@ func isReply(err error) bool { return err != nil && errors.As(err, new(redis.Err
 func (w *writeCheck) note(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	unanswered := err != nil && !isReply(err)
+	if unanswered && !w.unanswered {
+		w.probed = time.Now() // its answer may yet come
+	}
+	w.unanswered = unanswered
 	switch {
 	case err == nil && w.refusal != nil:
 		w.refusal = nil
@@ -39,6 +45,13 @@ func (w *writeCheck) note(err error) {
 		return
 	}
 	wake.Signal(w.news)
+}
+
+// inDoubt reports whether the server has yet to show that it takes writes.
+func (w *writeCheck) inDoubt() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.refusal != nil || w.unanswered
 }
 
 func (w *writeCheck) err() error {
