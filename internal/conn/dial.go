@@ -88,7 +88,7 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 	}
 	go attempt(func() (net.Conn, error) { return d.dialOnce(patient) }, false)
 	var connects atomic.Bool
-	trustsSentinel := d.ThroughSentinel()
+	mayLeaveSentinel := d.ThroughSentinel() // once
 	again := time.NewTicker(timing.Redial)
 	defer again.Stop()
 	for {
@@ -106,9 +106,9 @@ func (d *dialer) dial(ctx context.Context, anyMaster bool) (net.Conn, error) {
 		case last != nil && anyMaster:
 			go attempt(func() (net.Conn, error) { return d.dialDirectly(limited, last, last.remote.String()) }, true)
 			anyMaster = false
-		case trustsSentinel:
+		case mayLeaveSentinel:
 			go attempt(d.dialPastSilentSentinel, true)
-			trustsSentinel = false
+			mayLeaveSentinel = false
 		case !d.Urgent() || connects.Load():
 		case d.options.TLSConfig != nil && !d.ThroughSentinel():
 			go attempt(func() (net.Conn, error) { return d.dialIfItConnects(limited, &connects) }, true)

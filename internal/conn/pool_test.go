@@ -17,6 +17,11 @@ import (
 	"github.com/guard/guard/internal/timing"
 )
 
+func poolOf(t *testing.T, user *redis.Client) *Pool {
+	never := func() bool { return false }
+	return NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+}
+
 // A proxy may accept a connection while its server is down, and then hang up.
 func TestOnlyAConnectionThatWasDialledForARequestSpeaksForTheServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -28,8 +33,7 @@ func TestOnlyAConnectionThatWasDialledForARequestSpeaksForTheServer(t *testing.T
 			return near, far.Close()
 		}})
 		defer func() { require.NoError(t, user.Close()) }()
-		never := func() bool { return false }
-		pool := NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+		pool := poolOf(t, user)
 
 		_, err := pool.Do(t.Context(), []string{"ping"})
 		require.Error(t, err)
@@ -54,8 +58,7 @@ func silentPool(t *testing.T) *Pool {
 		return near, nil
 	}})
 	t.Cleanup(func() { require.NoError(t, user.Close()) })
-	never := func() bool { return false }
-	return NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+	return poolOf(t, user)
 }
 
 // spares leaves connections in the pool that were never used, for long enough that a load balancer may have dropped them.

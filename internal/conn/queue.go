@@ -12,6 +12,9 @@ const (
 	// With more calls than this at once, batches in the background are the faster way.
 	fewCalls = 4
 
+	// Beside a larger batch, the time that it takes to wake a worker no longer counts.
+	mostGathered = 64
+
 	mostWorkers = 16
 )
 
@@ -98,6 +101,17 @@ func (q *Queue) Join(spare []script.Call, call *script.Call) []script.Call {
 		batch = q.take(spare)
 	}
 	return append(batch, *call)
+}
+
+// TakeGathered returns the calls for the only caller of Hold, who will send them itself. It reuses spare.
+// It returns none while a worker is busy, since callers would then take the workers' connections.
+func (q *Queue) TakeGathered(spare []script.Call) []script.Call {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.held > 1 || q.idle < q.workers || len(q.calls) > mostGathered {
+		return spare
+	}
+	return q.take(spare)
 }
 
 // TakeAll empties the queue.

@@ -28,3 +28,31 @@ func TestWorkerThatFinishesDoesNotSplitCallsThatAreGathering(t *testing.T) {
 		assert.Equal(t, 2, <-sizes)
 	})
 }
+
+func TestCallerTakesWhatItHasGatheredOnlyIfThatHoldsUpNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sizes := make(chan int)
+		q := NewQueue(QueueConfig{
+			Send:    func(take func() []script.Call) { sizes <- len(take()) },
+			Workers: 1, BatchSize: 256, Spawn: func(f func()) { go f() }, Stop: t.Context().Done(),
+		})
+		gather := func(calls int) (taken int) {
+			synctest.Wait()
+			defer q.Hold()()
+			for range calls {
+				q.Add(script.Call{})
+			}
+			return len(q.TakeGathered(nil))
+		}
+		assert.Equal(t, mostGathered, gather(mostGathered))
+
+		assert.Zero(t, gather(mostGathered+1))
+		assert.Zero(t, gather(2), "a worker is busy")
+		assert.Equal(t, mostGathered+1, <-sizes)
+		assert.Equal(t, 2, <-sizes)
+
+		defer q.Hold()()
+		assert.Zero(t, gather(2), "another caller is gathering")
+		assert.Equal(t, 2, <-sizes)
+	})
+}

@@ -48,10 +48,9 @@ func TestSilentSentinelIsLeftByOneDialAtATimeUntilItIsReplaced(t *testing.T) {
 		var s sentinels
 		user := redis.NewClient(&redis.Options{Addr: "FailoverClient", Dialer: s.dial, DialTimeout: 500 * time.Millisecond})
 		defer func() { require.NoError(t, user.Close()) }()
-		never := func() bool { return false }
 		var dials sync.WaitGroup
 		for range 3 {
-			pool := NewPool(t.Context(), Config{User: user, Closed: never, Urgent: never, Answered: new(atomic.Bool)})
+			pool := poolOf(t, user)
 			dials.Go(func() {
 				_, err := pool.Get(t.Context())
 				assert.Error(t, err)

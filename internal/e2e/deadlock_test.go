@@ -32,7 +32,7 @@ func (e *env) nest(outer, inner lockFunc, opts ...guard.Option) *nesting {
 		return outer(ctx, func(context.Context, int) error {
 			close(entered)
 			<-told
-			n.inner <- inner(ctx, func(context.Context, int) error { return nil }, opts...)
+			n.inner <- inner(ctx, nothingWithContext, opts...)
 			return fn(ctx, 0)
 		})
 	})

@@ -68,7 +68,7 @@ func TestRunningWorkMayTakeFurtherLocksDuringADrain(t *testing.T) {
 			result := make(chan error)
 			go func() {
 				drained = e.drain(p)
-				result <- p.named("c")(ctx, func(context.Context, int) error { return nil })
+				result <- p.named("c")(ctx, nothingWithContext)
 			}()
 			require.NoError(e, <-result, "another goroutine with the hold's context")
 			require.NoError(e, guard.With2(e.ctx, guard.New(p.Client, "b", 0), guard.New(p.Client, "d", 0), both))

@@ -190,6 +190,7 @@ func (e *env) connect(adjust func(*redis.Options)) (*redis.Client, *redistest.Pr
 // process is a Client with a network and a log of its own.
 type process struct {
 	*guard.Client
+	rdb redis.UniversalClient
 	net *redistest.Proxy
 	log *logBuffer
 }
@@ -204,7 +205,7 @@ func (e *env) process(opts ...guard.ClientOption) *process {
 func (e *env) processOn(rdb redis.UniversalClient, opts ...guard.ClientOption) *process {
 	log := &logBuffer{}
 	opts = append([]guard.ClientOption{guard.Logger(slog.New(slog.NewTextHandler(log, nil)))}, opts...)
-	p := &process{Client: guard.NewClient(rdb, opts...), log: log}
+	p := &process{Client: guard.NewClient(rdb, opts...), rdb: rdb, log: log}
 	e.Cleanup(func() { assert.NoError(e, p.Close()) })
 	return p
 }

@@ -35,6 +35,29 @@ func (c spyConn) Write(request []byte) (int, error) {
 
 // busy returns a process whose callers send their own requests, as they do after many in quick succession.
 func (e *env) busy(opts ...guard.ClientOption) *process {
+	return e.busyWith(oneLock, opts...)
+}
+
+func oneLock(p *process) lockFunc { return p.guard().WithLockContext }
+
+func severalLocks(p *process) lockFunc { return p.locks(name, name+"2", name+"3") }
+
+func nothingWithContext(context.Context, int) error { return nil }
+
+// eachInlineCall runs a test for each kind of call that sends its own requests.
+// It does so only while replies are quick, which real time cannot promise.
+func eachInlineCall(t *testing.T, test func(*env, *process, lockFunc)) {
+	for title, kind := range map[string]func(*process) lockFunc{"one lock": oneLock, "several locks": severalLocks} {
+		t.Run(title, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p := e.busyWith(kind)
+				test(e, p, kind(p))
+			})
+		})
+	}
+}
+
+func (e *env) busyWith(kind func(*process) lockFunc, opts ...guard.ClientOption) *process {
 	var byCaller atomic.Bool
 	rdb, proxy := e.connect(func(o *redis.Options) {
 		dial := o.Dialer
@@ -49,17 +72,16 @@ func (e *env) busy(opts ...guard.ClientOption) *process {
 	p := e.processOn(rdb, opts...)
 	p.net = proxy
 	e.until("a caller sends its own request", func() bool {
-		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		require.NoError(e, kind(p)(e.ctx, nothingWithContext))
 		return byCaller.Load()
 	})
 	return p
 }
 
 func TestCallThatSendsItsOwnRequestCanStillBeCancelled(t *testing.T) {
-	simulated(t, func(e *env) {
-		p := e.busy()
+	eachInlineCall(t, func(e *env, p *process, with lockFunc) {
 		held, began := p.net.Trap(redistest.HoldRequest, isAcquire), time.Now()
-		waiter := e.start(p.guard().WithLockContext)
+		waiter := e.start(with)
 		e.wait(held.Sprung)
 		waiter.cancel()
 		require.ErrorIs(e, waiter.finish(), context.Canceled)
@@ -69,6 +91,7 @@ func TestCallThatSendsItsOwnRequestCanStillBeCancelled(t *testing.T) {
 		held.Release() // after the first release, so the reply must still be read
 		e.settle()
 		assert.Zero(e, e.tickets())
+		require.NoError(e, with(e.ctx, nothingWithContext, guard.NoWait()))
 	})
 }
 
@@ -95,15 +118,44 @@ func TestOverdueRequestIsRepeatedOnceItHasRun(t *testing.T) {
 }
 
 func TestDeadlineCloseAtHandIsKeptWhenRedisHangs(t *testing.T) {
-	simulated(t, func(e *env) {
-		p := e.busy()
+	eachInlineCall(t, func(e *env, p *process, with lockFunc) {
 		p.net.Stall(redistest.All)
 		defer p.net.Heal()
 		ctx, cancel := context.WithTimeout(e.ctx, 20*time.Millisecond)
 		defer cancel()
 		began := time.Now()
-		require.ErrorIs(e, p.guard().WithLock(ctx, e.mustNotRun), context.DeadlineExceeded)
+		require.ErrorIs(e, with(ctx, nothingWithContext), context.DeadlineExceeded)
 		e.tookAtMost(20*time.Millisecond, began)
+	})
+}
+
+func TestCallThatSendsItsOwnRequestHoldsUpNoOther(t *testing.T) {
+	eachInlineCall(t, func(e *env, p *process, with lockFunc) {
+		held := p.net.Trap(redistest.HoldReply, isAcquire)
+		slow := e.start(with)
+		e.wait(held.Sprung)
+		began := time.Now()
+		require.NoError(e, p.named("other")(e.ctx, nothingWithContext))
+		e.tookAtMost(10*time.Millisecond, began)
+		held.Release()
+		require.NoError(e, slow.inside().finish())
+	})
+}
+
+func TestCallThatSendsItsOwnRequestNoticesAClosedRedisClient(t *testing.T) {
+	eachInlineCall(t, func(e *env, p *process, with lockFunc) {
+		require.NoError(e, p.rdb.Close())
+		require.ErrorIs(e, with(e.ctx, nothingWithContext), guard.ErrClosed)
+	})
+}
+
+func TestOverdueReleaseFreesEveryLockAndReportsNoLoss(t *testing.T) {
+	eachInlineCall(t, func(e *env, p *process, with lockFunc) {
+		require.NoError(e, with(e.ctx, func(context.Context, int) error {
+			time.AfterFunc(150*time.Millisecond, p.net.Trap(redistest.HoldReply, isRelease).Release)
+			return nil
+		}))
+		e.untilNoKeys()
 	})
 }
 

@@ -73,7 +73,7 @@ func TestQuorumHoldTakesTwoRoundTripsAndThreeWithoutAServer(t *testing.T) {
 			for range 3 { // the first load scripts
 				time.Sleep(time.Second)
 				began := time.Now()
-				require.NoError(q, with(q.ctx, func(context.Context, int) error { return nil }))
+				require.NoError(q, with(q.ctx, nothingWithContext))
 				n = int(time.Since(began) / trip)
 			}
 			return n

@@ -25,10 +25,11 @@ import (
 	"github.com/guard/guard/internal/wake"
 )
 
-// Store is where locks are kept. Only Scan, Close and inline requests wait for Redis.
+// Store is where locks are kept. Only Scan, Close, Gather and inline requests wait for Redis.
 type Store interface {
 	Open(request script.Request, wake chan<- struct{}) store.Claim
 	Together(send func())
+	Gather(send func() (waits bool))
 
 	Start(call script.Call, ttl time.Duration, wake chan<- struct{}) store.Op
 	Inspect(key string, durable bool, ttl time.Duration, wake chan<- struct{}) store.Op

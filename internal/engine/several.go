@@ -137,10 +137,12 @@ func (hs Holds) end(how awaiting) (failure error) {
 		return nil
 	}
 	endings := make([]ending, len(hs))
-	hs[0].engine.store.Together(func() {
+	hs[0].engine.store.Gather(func() (waits bool) {
 		for i, h := range hs {
 			endings[i] = h.end(how)
+			waits = waits || endings[i].confirmation != nil
 		}
+		return waits
 	})
 	for _, e := range endings {
 		failure = cmp.Or(failure, e.hold.Lost(e.wait()))

@@ -28,7 +28,7 @@ type trying struct {
 // It gives back those after it, so that the caller can wait for that one. That call
 // keeps its place in line until its Acquire or leavePlace.
 func tryAll(ctx context.Context, calls []*Call, load script.Load) (won Holds, loaded *script.Loaded, err error) {
-	t := &trying{load: load, inline: len(calls) == 1 && hasTime(ctx), wake: make(chan struct{}, 1)}
+	t := &trying{load: load, inline: hasTime(ctx), wake: make(chan struct{}, 1)}
 	defer func() {
 		if won == nil {
 			t.holds.Abandon()
@@ -127,17 +127,19 @@ func (t *trying) spareLaterLocks() {
 }
 
 func (t *trying) open() {
-	send := func() {
+	alone := len(t.tries) == 1
+	send := func() (waits bool) {
 		for _, q := range t.tries {
 			request := q.ticketRequest()
-			request.Try, request.Load, request.Inline = true, t.load, t.inline
+			request.Try, request.Load, request.Inline = true, t.load, t.inline && alone
 			q.claim = q.engine.store.Open(request, t.wake)
 		}
+		return t.inline
 	}
-	if t.inline { // it waits for the reply, which Together would have all other calls wait for
+	if alone { // it may wait for the reply, which Gather would have all other calls wait for
 		send()
 	} else {
-		t.tries[0].engine.store.Together(send)
+		t.tries[0].engine.store.Gather(send)
 	}
 }
 

@@ -20,6 +20,22 @@ func (s *sim) startSideJob(busy context.Context, m *machine, start time.Duration
 	}
 }
 
+// startHurriedMachine may add a Client that is so busy that its callers send their own requests,
+// which they do only on a near master without replicas. It takes many scripts, so few seeds have one.
+func (s *sim) startHurriedMachine(start time.Duration) {
+	if s.kind != single || s.Latency > time.Millisecond || s.result.Seed%3 != 0 {
+		return
+	}
+	m := s.newMachine("hurried")
+	m.connect()
+	s.spawn(m, start, func(c *caller) { c.work(s.busy) })
+	s.spawn(m, start, func(c *caller) {
+		for sleep(s.busy, between(c.rand, 40*time.Millisecond, 90*time.Millisecond)) {
+			c.probe(s.busy, pick(c.rand, 1, 1, 2, 3))
+		}
+	})
+}
+
 // breakLocks is an operator who breaks a busy lock now and then.
 func (c *caller) breakLocks(ctx context.Context) {
 	s := c.sim

@@ -108,6 +108,7 @@ func (s *sim) begin(rest func()) {
 	s.unevenTTL = chance(s.Rand, 25)
 	start := s.startMachines()
 	lastStrike := s.schedule(faults, start)
+	s.startHurriedMachine(start)
 	s.After(lastStrike, func() {
 		s.Until(250*time.Millisecond, func() bool {
 			calm := s.Now() >= s.calm && s.repairs == 0

@@ -173,6 +173,28 @@ func TestEvictionIsAskedAboutIfAnOutageEndsJustBeforeAGrant(t *testing.T) {
 	require.ErrorContains(t, s.client(unprotected...).lockAndUnlock(), "AllowEviction")
 }
 
+func TestServerThatHungUpOnInfoIsAskedAgainAfterAnOutage(t *testing.T) {
+	var noInfo, outage, recovering atomic.Bool
+	script := func(r request) string {
+		if outage.Swap(false) {
+			recovering.Store(true)
+			return ""
+		}
+		if recovering.Load() {
+			noInfo.Store(false) // only now, so that no survey can have come before the grant
+		}
+		return r.forward()
+	}
+	s := on(t, service{"info": hangUpWhile(&noInfo), "eval": script, "evalsha": script})
+	s.evict("allkeys-lru")
+	noInfo.Store(true)
+	c := s.client(unprotected...)
+	require.NoError(t, c.lockAndUnlock())
+
+	outage.Store(true)
+	require.ErrorContains(t, c.lockAndUnlock(), "AllowEviction")
+}
+
 func TestProxyThatHangsUpOnInfoIsNotAskedForEachLock(t *testing.T) {
 	s := on(t, service{"info": hangUp})
 	c := s.client(unprotected...)

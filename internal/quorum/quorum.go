@@ -136,6 +136,9 @@ func (s *Store) Together(send func()) {
 	send()
 }
 
+// Gather is Together. A caller who waited for one server could not hear the others.
+func (s *Store) Gather(send func() (waits bool)) { s.Together(func() { send() }) }
+
 // Listen signals wake when something may have been published on channel.
 func (s *Store) Listen(channel string, wake chan<- struct{}) *notify.Interest {
 	var all []*notify.Announcements

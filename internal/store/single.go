@@ -98,6 +98,9 @@ func (s *Single) forget(t *ticket, cleared bool) {
 // Together has the requests that send makes share a round trip.
 func (s *Single) Together(send func()) { s.sender.Together(send) }
 
+// Gather is Together, and may wait for the replies if send says so.
+func (s *Single) Gather(send func() (waits bool)) { s.sender.Gather(send) }
+
 // Listen signals wake when another library may have announced a release on channel.
 func (s *Single) Listen(channel string, wake chan<- struct{}) *notify.Interest {
 	return notify.Listen(channel, wake, s.sender.Announcements())

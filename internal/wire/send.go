@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -53,31 +52,6 @@ func (m *master) ready() (view *monitor.View, c *conn.Conn, err error) {
 	}
 	return nil, nil, err
 }
-
-// sendInline reports whether the caller has sent its call itself, with the few that were waiting.
-// Handing a call to a worker, and its reply back, takes about as long as Redis does on a fast network.
-// Whatever could take longer than timing.Inline is left to the background.
-func (m *master) sendInline(call *script.Call) bool {
-	now, view := time.Now(), m.monitor.View()
-	if call.Bytes > script.Small || view.Needed > 0 || !view.Fresh(now) || m.queue.Crowded(now) || call.Lease.Opens && m.pool.Closed() {
-		return false
-	}
-	c := m.pool.GetQuick(now)
-	if c == nil {
-		return false
-	}
-	b := inlineBatches.Get().(*conn.Batch)
-	calls := m.queue.Join(b.Calls, call)
-	m.leaveQueue(calls)
-	b.Calls, b.Hurry = calls, true
-	m.exchange(view, c, b)
-	b.Calls = calls // with those that were not admitted
-	b.Reset()
-	inlineBatches.Put(b)
-	return true
-}
-
-var inlineBatches = sync.Pool{New: func() any { return new(conn.Batch) }}
 
 func (m *master) leaveQueue(calls []script.Call) {
 	for i := range calls {

@@ -125,6 +125,16 @@ func (s *Sender) Together(send func()) {
 	send()
 }
 
+// Gather is Together for a caller who holds no mutex. If send says that the caller has nothing
+// to do but wait for the replies, it may be made to wait here, for up to timing.Inline.
+func (s *Sender) Gather(send func() (waits bool)) {
+	if s.cluster != nil {
+		s.Together(func() { send() })
+	} else if trip, quick := s.single.gather(send); quick {
+		s.single.finishInline(trip) // after the queue is let go, or all other calls would wait for this reply
+	}
+}
+
 // Masters calls done with a []string: for each master that may have keys under
 // the prefix, one that it serves and that nothing uses.
 func (s *Sender) Masters(done func(script.Reply)) {
