@@ -52,6 +52,7 @@ type Conn struct {
 
 	requests []request // kept from batch to batch, for their memory
 	cmds     []*redis.Cmd
+	scripts  int // how many the last batch had
 
 	dialled  time.Time // when its dial began
 	made     time.Time // and when it ended
@@ -207,10 +208,16 @@ func DoOn(ctx context.Context, client *redis.Client, command []string) *redis.Cm
 // Drain waits until an overdue request can no longer run, and reports whether the server has answered it. Were its
 // connection just closed, it might run at any later time, even after its ticket's release, and leave the lock held for a TTL.
 func (c *Conn) Drain() (answered bool) {
-	if c.socket.replying {
+	s := c.socket
+	s.allow(time.Now(), c.options.ReadTimeout, c.options.ReadTimeout)
+	switch {
+	case !s.sent:
+		return true
+	case c.scripts > 1:
+		return s.awaitHangUp() // since the reply to one script says nothing of those behind it
+	case s.replying || s.cutShort:
 		return true
 	}
-	c.socket.allow(time.Now(), c.options.ReadTimeout, c.options.ReadTimeout)
-	n, _ := c.socket.Conn.Read(make([]byte, 1)) // the end of the connection and the timeout end the wait too
+	n, _ := s.Conn.Read(make([]byte, 1)) // the end of the connection and the timeout end the wait too
 	return n > 0
 }

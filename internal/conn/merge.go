@@ -1,6 +1,8 @@
 package conn
 
 import (
+	"errors"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/guard/guard/internal/script"
@@ -79,9 +81,12 @@ func (s *Scripts) split(b *Batch, parts []int, reply any, err error) {
 	}
 	values, _ := reply.([]any)
 	for n, i := range parts {
-		if n < len(values) && values[n] != int64(0) {
+		switch {
+		case n < len(values) && values[n] != int64(0):
 			b.Results[i] = Result{Value: values[n]}
-		} else {
+		case errors.Is(err, ErrNoScript):
+			b.Results[i] = Result{Err: err}
+		default:
 			b.Results[i] = Result{Err: ErrAgain, MergedErr: err}
 		}
 	}

@@ -22,6 +22,9 @@ var (
 
 	// ErrAgain is the Result of a call that has no reply of its own, and must be sent again without Express.
 	ErrAgain = errors.New("the call must be sent again")
+
+	// ErrNoScript is the Result of a call in a Hurry whose script the server lacks. A batch that has time will load it.
+	ErrNoScript = errors.New("the server lacks the call's script")
 )
 
 // Server is one run of a server, as far as scripts are concerned.
@@ -108,6 +111,7 @@ func (c *Conn) Run(ctx context.Context, s *Scripts, b *Batch) error {
 	c.requests = s.appendRequests(c.requests[:0], b)
 	defer clear(c.requests)
 	pending := c.requests
+	c.scripts = len(pending)
 	ran := false
 	for withText := false; len(pending) > 0; withText = true {
 		confirmed, err := c.trip(ctx, s, b, pending, withText)
@@ -195,7 +199,7 @@ func (s *Scripts) deliver(b *Batch, r *request) {
 	value, err := r.reply.Result()
 	switch {
 	case r.lacksScript():
-		err = ErrAgain
+		err = ErrNoScript
 	case err != nil:
 	case r.touch != nil && r.touch.Err() != nil && !strings.Contains(r.touch.Err().Error(), "WRONGTYPE"):
 		value, err = nil, r.touch.Err()

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"sync/atomic"
@@ -18,7 +19,9 @@ type socket struct {
 	deadline time.Time
 
 	hurried  atomic.Bool // a caller is waiting on its own goroutine
-	replying bool        // and the first of its reply has come
+	sent     bool        // some of its request is written,
+	cutShort bool        // and the rest never will be
+	replying bool        // the first of its reply has come
 	overdue  atomic.Bool // or it has not come in time
 	recent   atomic.Bool // it has answered a moment ago
 	closed   atomic.Bool
@@ -34,7 +37,7 @@ func (s *socket) allow(now time.Time, least, most time.Duration) {
 }
 
 func (s *socket) hurry(now time.Time) {
-	s.replying = false
+	s.sent, s.cutShort, s.replying = false, false, false
 	s.hurried.Store(true)
 	s.allow(now, timing.Inline/2, timing.Inline-lastLook)
 }
@@ -58,11 +61,25 @@ func (s *socket) Read(buffer []byte) (int, error) {
 
 func (s *socket) Write(request []byte) (int, error) {
 	n, err := s.Conn.Write(request)
-	if s.hurried.Load() && errors.Is(err, os.ErrDeadlineExceeded) {
-		s.replying = true // a request that was cut short cannot run later, so there is nothing to wait for
+	if !s.hurried.Load() {
+		return n, err
+	}
+	s.sent = s.sent || n > 0
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		s.cutShort = true
 		s.overdue.Store(true)
 	}
 	return n, err
+}
+
+// awaitHangUp reports whether the server has answered, and then closed the connection.
+// After QUIT it does that as soon as all that came before has run.
+func (s *socket) awaitHangUp() bool {
+	if !s.cutShort { // or QUIT would be taken for the rest of a command
+		_, _ = io.WriteString(s.Conn, "*1\r\n$4\r\nQUIT\r\n") // the read fails too
+	}
+	n, err := io.Copy(io.Discard, s.Conn)
+	return err == nil && (s.replying || n > 0)
 }
 
 func (s *socket) Close() error {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -58,6 +59,10 @@ func eachInlineCall(t *testing.T, test func(*env, *process, lockFunc)) {
 }
 
 func (e *env) busyWith(kind func(*process) lockFunc, opts ...guard.ClientOption) *process {
+	return e.busyThrough(func(conn net.Conn) net.Conn { return conn }, kind, opts...)
+}
+
+func (e *env) busyThrough(wrap func(net.Conn) net.Conn, kind func(*process) lockFunc, opts ...guard.ClientOption) *process {
 	var byCaller atomic.Bool
 	rdb, proxy := e.connect(func(o *redis.Options) {
 		dial := o.Dialer
@@ -66,7 +71,7 @@ func (e *env) busyWith(kind func(*process) lockFunc, opts ...guard.ClientOption)
 		}
 		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := dial(ctx, network, addr)
-			return spyConn{conn, &byCaller}, err
+			return spyConn{wrap(conn), &byCaller}, err
 		}
 	})
 	p := e.processOn(rdb, opts...)
@@ -114,6 +119,69 @@ func TestOverdueRequestIsRepeatedOnceItHasRun(t *testing.T) {
 		require.NoError(e, waiter.inside().finish())
 		assert.EqualValues(e, 2, acquires.Load())
 		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
+	})
+}
+
+// lossyConn loses the packet with the last script of one pipeline. As with TCP, that comes later, before all that follows it.
+type lossyConn struct {
+	net.Conn
+	armed  *atomic.Bool
+	resent sync.WaitGroup
+}
+
+func (c *lossyConn) Write(request []byte) (int, error) {
+	c.resent.Wait()
+	last := bytes.LastIndex(request, []byte("evalsha"))
+	if last == bytes.Index(request, []byte("evalsha")) || !c.armed.Swap(false) {
+		return c.Conn.Write(request)
+	}
+	tail := bytes.Clone(request[last:])
+	c.resent.Go(func() {
+		time.Sleep(200 * time.Millisecond)
+		_ = c.SetWriteDeadline(time.Time{})
+		_, _ = c.Conn.Write(tail)
+	})
+	_, err := c.Conn.Write(request[:last])
+	return len(request), err
+}
+
+func (c *lossyConn) Close() error {
+	go func() {
+		c.resent.Wait()
+		_ = c.Conn.Close()
+	}()
+	return nil
+}
+
+func TestPipelineWhoseEndComesLateLeavesNoLockHeld(t *testing.T) {
+	simulated(t, func(e *env) {
+		var armed atomic.Bool
+		p := e.busyThrough(func(conn net.Conn) net.Conn { return &lossyConn{Conn: conn, armed: &armed} }, severalLocks)
+		armed.Store(true)
+		began := time.Now()
+		require.NoError(e, severalLocks(p)(e.ctx, nothingWithContext))
+		require.False(e, armed.Load())
+		e.tookAtMost(210*time.Millisecond, began)
+		time.Sleep(time.Second)
+		assert.Empty(e, e.keys())
+	})
+}
+
+func TestBusyClientLoadsTheScriptThatMergesCalls(t *testing.T) {
+	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
+		p := e.busy()
+		withLocks := func() {
+			time.Sleep(time.Millisecond) // the merged script needs a clock that has passed the last token
+			require.NoError(e, p.locks(manyNames(50)...)(e.ctx, func(context.Context, int) error {
+				time.Sleep(time.Millisecond)
+				return nil
+			}))
+		}
+		withLocks()
+		var scripts atomic.Int64
+		p.net.Watch(func(request []byte) { scripts.Add(int64(bytes.Count(request, []byte("evalsha")))) })
+		withLocks()
+		assert.EqualValues(e, 2, scripts.Load())
 	})
 }
 

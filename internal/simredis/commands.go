@@ -38,6 +38,7 @@ func init() {
 	commands = map[string]command{
 		"hello":    {hello, 0, connection},
 		"auth":     {accept, 1, connection},
+		"quit":     {accept, 0, connection},
 		"client":   {client, 1, connection},
 		"select":   {accept, 1, anyTime},
 		"readonly": {accept, 0, anyTime},

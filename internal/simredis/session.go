@@ -63,6 +63,11 @@ func (c *session) serve() {
 		if trace := c.server.world.Trace; trace != nil {
 			trace("%s > %s: %.90q = %.400q", c.client.process.Name, c.server, args, out[start:])
 		}
+		if args[0] == "quit" {
+			c.write(out)
+			c.close()
+			return
+		}
 	}
 	c.write(out)
 }

@@ -138,6 +138,9 @@ func (m *master) grant(now time.Time, view *monitor.View, term int, call *script
 
 func (j *judgement) onError(call *script.Call, reply script.Reply, err error) {
 	switch {
+	case errors.Is(err, conn.ErrNoScript):
+		j.send(*call)
+		return
 	case errors.Is(err, conn.ErrAgain):
 		call.Express = nil
 		j.send(*call)
