@@ -70,18 +70,13 @@ func (o pauseObserver) Observe(ctx context.Context, event guard.Event) context.C
 	return ctx
 }
 
-// probe takes one to three locks that nobody else wants. Without a cause, that must work.
+// probe takes a lock that nobody else wants. Without a cause, that must work.
 // It reports whether it was slow for no cause.
-func (c *caller) probe(ctx context.Context, count int) (slow bool) {
+func (c *caller) probe(ctx context.Context) (slow bool) {
 	s := c.sim
 	name, wait := fmt.Sprint("free", c.rand.Uint32()), pick(c.rand, 0, 200*time.Millisecond+100*s.Latency, 5*time.Second)
 	c.began = s.Now()
-	var err error
-	if count == 1 {
-		err = c.pass(ctx, name, guard.MaxWait(wait))
-	} else {
-		err = c.client.WithLocks(ctx, []string{name, name + "b", name + "c"}[:count], func(context.Context) error { return nil }, guard.MaxWait(wait))
-	}
+	err := c.pass(ctx, name, guard.MaxWait(wait))
 	c.checkError(ctx, name, err)
 	s.Lock()
 	defer s.Unlock()
@@ -100,7 +95,7 @@ func (c *caller) keepProbing(ctx context.Context) {
 	const tooMany = 4
 	for inARow := 0; sleep(ctx, between(c.rand, time.Second/2, 3*time.Second)); {
 		inARow++
-		if !c.probe(ctx, 1) {
+		if !c.probe(ctx) {
 			inARow = 0
 		}
 		if inARow == tooMany {

@@ -154,7 +154,7 @@ func (c *caller) runCommand(ctx context.Context) {
 	c.sim.Do(c.connect)
 	defer c.disconnect()
 	if chance(c.rand, 15) {
-		c.probe(ctx, 1)
+		c.probe(ctx)
 		return
 	}
 	_ = c.use(ctx, pick(c.rand, c.sim.locks...), guard.MaxWait(pick(c.rand, 0, time.Second/2, 2*time.Second, 5*time.Second)))
@@ -178,7 +178,7 @@ func (c *caller) wakeFromIdle(ctx context.Context, woken <-chan struct{}) {
 	<-woken
 	c.sim.Do(func() { c.process.watchesSince = c.sim.Now() })
 	if chance(c.rand, 40) {
-		c.probe(ctx, 1)
+		c.probe(ctx)
 	}
 	c.work(ctx)
 }

@@ -2,6 +2,7 @@ package fleetsim
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/guard/guard"
@@ -28,12 +29,27 @@ func (s *sim) startHurriedMachine(start time.Duration) {
 	}
 	m := s.newMachine("hurried")
 	m.connect()
+	m.process.Lossy = true
 	s.spawn(m, start, func(c *caller) { c.work(s.busy) })
-	s.spawn(m, start, func(c *caller) {
-		for sleep(s.busy, between(c.rand, 40*time.Millisecond, 90*time.Millisecond)) {
-			c.probe(s.busy, pick(c.rand, 1, 1, 2, 3))
-		}
-	})
+	s.spawn(m, start, func(c *caller) { c.hurry(s.busy) })
+}
+
+// hurry keeps taking the same few locks, which nobody else wants. So only a request that has run after its release can be in its way.
+func (c *caller) hurry(ctx context.Context) {
+	s, round := c.sim, 0
+	for sleep(ctx, between(c.rand, 40*time.Millisecond, 90*time.Millisecond)) {
+		names := []string{fmt.Sprint("a", round), fmt.Sprint("b", round), fmt.Sprint("c", round)}[:pick(c.rand, 1, 1, 3)]
+		c.began = s.Now()
+		err := c.client.WithLocks(ctx, names, func(context.Context) error { return nil }, guard.MaxWait(2*time.Second))
+		c.checkError(ctx, names[0], err)
+		s.Do(func() {
+			if s.hadCause(c.process, span{c.began, s.Now()}) {
+				round++ // a fault may have left them held
+			} else if err != nil && ctx.Err() == nil {
+				s.report(NeedlessPause, "", "%s could not take its own locks again: %v", c.process.Name, err)
+			}
+		})
+	}
 }
 
 // breakLocks is an operator who breaks a busy lock now and then.

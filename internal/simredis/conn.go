@@ -10,7 +10,11 @@ import (
 	"time"
 )
 
-const dialTimeout = 5 * time.Second // as go-redis's own dialer has
+const (
+	dialTimeout = 5 * time.Second        // as go-redis's own dialer has
+	lostPacket  = 200 * time.Millisecond // before TCP sends it again
+	longRequest = 500                    // bytes
+)
 
 // Process is a program that uses Redis.
 type Process struct {
@@ -18,6 +22,8 @@ type Process struct {
 	Host *Host
 	// TLS hides from go-redis that an idle connection was closed, as a TLS connection does.
 	TLS bool
+	// Lossy has the second half of a long request come late now and then, as after a lost packet.
+	Lossy bool
 
 	MostScripts int // that it has sent to the servers in one second
 	scripts     int // in this second
@@ -163,8 +169,15 @@ func (c *conn) Write(p []byte) (int, error) {
 	if c.closed {
 		return 0, c.failure("write", net.ErrClosed)
 	}
+	send := func(data []byte) { c.up.send(func() { c.session.receive(data) }) }
 	data := bytes.Clone(p)
-	c.up.send(func() { c.session.receive(data) })
+	if half := len(data) / 2; c.process.Lossy && len(data) > longRequest && c.world.Rand.IntN(20) == 0 {
+		send(data[:half:half])
+		data = data[half:]
+		c.up.lag += lostPacket
+		defer func() { c.up.lag -= lostPacket }()
+	}
+	send(data)
 	return len(p), nil
 }
 
