@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -73,6 +76,60 @@ func TestTokensRiseThroughAJumpBack(t *testing.T) {
 			}
 		}
 		e.untilNoKeys()
+	})
+}
+
+// The request's floor is older than the other's token, and the lock's key has gone.
+func TestTokenRisesIfTheClockJumpsBackWhileItsRequestIsOnTheWay(t *testing.T) {
+	for title, hold := range map[string]func(*env, *process, func(context.Context) error) error{
+		"mutex": func(e *env, p *process, fn func(context.Context) error) error {
+			return p.WithLocks(e.ctx, []string{name}, fn)
+		},
+		"Flight": func(e *env, p *process, fn func(context.Context) error) error {
+			_, _, err := p.flight().Do(e.ctx, "k", func(ctx context.Context) (int, error) { return 0, fn(ctx) })
+			return err
+		},
+	} {
+		t.Run(title, func(t *testing.T) {
+			simulatedWithPast(t, func(e *env, _ *memredis.Server) {
+				token := func(p *process) (got int64) {
+					assert.NoError(e, hold(e, p, func(ctx context.Context) error {
+						got, _ = guard.Token(ctx, name)
+						time.Sleep(time.Millisecond)
+						return nil
+					}))
+					return got
+				}
+				var fault atomic.Pointer[func() error]
+				var earlier atomic.Int64
+				slow, other := e.faulty(&fault), e.warm()
+				token(slow) // which loads the scripts
+				overtake := func() error {
+					fault.Store(nil)
+					time.Sleep(50 * time.Millisecond)
+					earlier.Store(token(other))
+					e.step(-time.Second)
+					return nil
+				}
+				fault.Store(&overtake)
+				later := token(slow)
+				require.Positive(e, earlier.Load())
+				require.Greater(e, later, earlier.Load())
+			})
+		})
+	}
+}
+
+func TestFinishedRunIsNotSharedAfterAJumpBack(t *testing.T) {
+	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
+		f := e.warm().flight()
+		e.requireDo(1, f, func(context.Context) (int, error) {
+			killedReader := fmt.Sprintf("killed=%d ", time.Now().Add(time.Hour).UnixMilli()) // for whom the result stays
+			return 1, e.admin.HSet(e.ctx, resultKey, "readers", killedReader).Err()
+		})
+		time.Sleep(time.Second)
+		e.step(-time.Minute)
+		e.requireDo(42, f, answer)
 	})
 }
 

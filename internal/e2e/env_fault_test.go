@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// faultyConn calls a fault, while one is set, in place of sending a script.
+// faultyConn calls a fault, while one is set, before it sends a script. An error keeps the script from being sent.
 type faultyConn struct {
 	net.Conn
 	fault *atomic.Pointer[func() error]
@@ -19,7 +19,9 @@ type faultyConn struct {
 
 func (c faultyConn) Write(request []byte) (int, error) {
 	if f := c.fault.Load(); f != nil && bytes.Contains(request, []byte("\r\neval")) {
-		return 0, (*f)()
+		if err := (*f)(); err != nil {
+			return 0, err
+		}
 	}
 	return c.Conn.Write(request)
 }
@@ -27,7 +29,7 @@ func (c faultyConn) Write(request []byte) (int, error) {
 // wrapper is a client that guard must use as it is, hooks and all.
 type wrapper struct{ redis.UniversalClient }
 
-// faulty returns a process whose scripts call fault instead of Redis while it
+// faulty returns a process whose scripts go through fault while it
 // is set. Its subscription stays up, so no reconnect prompts a renewal.
 func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
 	rdb, proxy := e.connect(func(o *redis.Options) {

@@ -86,9 +86,18 @@ func (s *sim) stepClock(sh *simredis.Shard) {
 	if s.kind == quorum && step > 0 {
 		step = time.Minute
 	}
-	s.note("%s's clock steps by %v", server, step.Round(time.Millisecond))
-	server.StepClock(step)
-	s.mayCostHolds(server, time.Hour) // the clocks stay apart
+	strike := func() {
+		s.note("%s's clock steps by %v", server, step.Round(time.Millisecond))
+		server.StepClock(step)
+		s.mayCostHolds(server, time.Hour) // the clocks stay apart
+	}
+	if step > 0 || s.kind != single {
+		strike()
+		return
+	}
+	// The telling moment is when a lock's key has gone, and only the clock knows of its last token.
+	s.startRace(3 * time.Second)
+	s.After(2*time.Second, func() { server.AfterNextDelete(strike) })
 }
 
 // passingErrors is a proxy that has trouble with some commands for a while.

@@ -52,6 +52,28 @@ func (c *caller) hurry(ctx context.Context) {
 	}
 }
 
+// startRace has a near and a far Client take one lock for d, so that the one overtakes the other's requests.
+func (s *sim) startRace(d time.Duration) {
+	l := newLock("raced")
+	l.limit = 1
+	until := s.Now() + d
+	s.calm = max(s.calm, until)
+	near, far := s.NewHost("near"), s.NewHost("far")
+	far.Delay = 40 * time.Millisecond
+	for _, m := range []*machine{s.addMachine(near), s.addMachine(far)} {
+		m.connect()
+		s.spawn(m, 0, func(c *caller) {
+			for s.Now() < until && sleep(s.busy, between(c.rand, 10*time.Millisecond, 80*time.Millisecond)) {
+				c.began = s.Now()
+				c.checkError(s.busy, l.name, guard.New(c.client, l.name, 0).WithLockContext(s.busy, func(ctx context.Context, _ int) error {
+					c.leave(c.enter(ctx, l, 1))
+					return nil
+				}))
+			}
+		})
+	}
+}
+
 // breakLocks is an operator who breaks a busy lock now and then.
 func (c *caller) breakLocks(ctx context.Context) {
 	s := c.sim

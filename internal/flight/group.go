@@ -118,6 +118,14 @@ func (r reading) local(micros int64) time.Time {
 	return r.sent.Add(after - after.Abs()/timing.Drift)
 }
 
+// ended returns when the run ended, or the zero time if Redis's clock has stepped back to before that.
+func (r reading) ended() time.Time {
+	if r.At > r.Now {
+		return time.Time{}
+	}
+	return r.local(r.At)
+}
+
 // offer reports whether a delegate, who came at began and whose first reading is given, may have
 // this one. So may the calls up to the number that it returns, and all that came before the run ended.
 func (r reading) offer(first reading, began time.Time, serveStale time.Duration) (upTo uint64, stale, offered bool) {
@@ -128,7 +136,7 @@ func (r reading) offer(first reading, began time.Time, serveStale time.Duration)
 		return r.arrivals, false, true
 	case r.Writer != first.Writer && r.At >= first.Now:
 		return first.arrivals, false, true
-	case r.local(r.At).After(began):
+	case r.ended().After(began):
 		return 0, false, true
 	}
 	stale = r.Now < min(r.StaleUntil, r.Ends+serveStale.Microseconds())

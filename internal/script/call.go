@@ -16,6 +16,14 @@ type Script struct {
 	FloorArg int                   // if not 0, the index in Call.Args of what the next token must exceed
 }
 
+// Floor returns the argument for FloorArg. A current floor is the present time by the server's clock, as far as it is known.
+func Floor(floor int64, current bool) string {
+	if current {
+		floor = -floor
+	}
+	return decimal(floor)
+}
+
 // Text returns the script for a run of a server, and for keys that get a TTL or don't.
 func (s *Script) Text(runID string, expire bool) string {
 	return strings.NewReplacer("$RUN", runID[:min(len(runID), 8)], "$EXPIRE", strconv.FormatBool(expire)).Replace(s.source)

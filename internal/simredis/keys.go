@@ -52,10 +52,17 @@ func (s *Server) lookup(key string) *entry {
 // put writes a key, or deletes it if e is nil.
 func (s *Server) put(key string, e *entry) {
 	s.keys.put(key, e)
+	if e == nil && s.onDelete != nil {
+		s.world.After(0, s.onDelete)
+		s.onDelete = nil
+	}
 	if !slices.Contains(s.dirty, key) {
 		s.dirty = append(s.dirty, key)
 	}
 }
+
+// AfterNextDelete calls f once a key has gone, before any other command runs.
+func (s *Server) AfterNextDelete(f func()) { s.onDelete = f }
 
 func (k keyspace) put(key string, e *entry) {
 	if e == nil {

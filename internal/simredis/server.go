@@ -50,6 +50,7 @@ type Server struct {
 	watchers []*Server // the Sentinels that subscribe to it
 	keys     keyspace
 	dirty    []string // the keys that replicas have yet to be sent
+	onDelete func()
 	scripts  map[string]*script
 	replication
 }

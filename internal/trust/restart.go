@@ -187,7 +187,9 @@ func (m *Master) takeClock(c probe.Clock) {
 		if by := c.Remote.Sub(h.Clock.Latest(c.Received)); by > timing.ClockNoise {
 			m.addJump(probe.Loss{At: m.whileUnwatched(), By: by})
 		}
-		h.Highest = max(h.Highest, h.Clock.Earliest(c.Sent).UnixMicro())
+		if c.Remote.Before(h.Clock.Earliest(c.Sent)) { // it may have stepped back at the last moment
+			h.Highest = max(h.Highest, h.Clock.Latest(c.Received).UnixMicro())
+		}
 	}
 	h.Clock = c
 }

@@ -158,21 +158,33 @@ func TestAClockThatJumpsForwardEndsLeasesEarly(t *testing.T) {
 
 func TestFloorAndCeilingFollowTheClock(t *testing.T) {
 	floor := func(at float64, used, want time.Time) event {
-		return func(w *world) { require.Equal(w, want.UnixMicro(), w.view.Floor(second(at), used.UnixMicro())) }
+		return func(w *world) {
+			got, _ := w.view.Floor(second(at), used.UnixMicro())
+			require.Equal(w, want.UnixMicro(), got)
+		}
+	}
+	current := func(at float64, used time.Time, want bool) event {
+		return func(w *world) {
+			_, got := w.view.Floor(second(at), used.UnixMicro())
+			require.Equal(w, want, got)
+		}
 	}
 	token := func(at float64) event { return func(w *world) { w.use.Token = second(at).UnixMicro() } }
 	tell(t, stories{
-		"an unread clock gives neither": {refuses("time"), polls, func(w *world) {
-			require.Zero(w, w.view.Floor(start, 7))
+		"an unread clock gives neither": {refuses("time"), polls, floor(0, start, time.UnixMicro(0)), func(w *world) {
 			require.Zero(w, w.view.Ceiling(start))
 		}},
 		"they allow for drift": {knows, floor(1000, start, second(999)), floor(1, second(5), second(5)), func(w *world) {
 			require.Equal(w, second(1001.02).UnixMicro(), w.view.Ceiling(second(1000)))
 		}},
 		"the floor stays while the clock catches up": {
-			knows, silence(1000), promotes("new"), clockAhead(-60), polls, floor(1001, start, second(999)),
-			token(1000), polls, token(1), polls, floor(1001, start, second(1000)),
-			token(0), promotes("third"), clockAhead(-60), polls, floor(1001, start, second(1000)),
+			knows, silence(1000), promotes("new"), clockAhead(-60), polls, floor(1001, start, second(1001)),
+			token(1002), polls, token(1), polls, floor(1001, start, second(1002)),
+			token(0), promotes("third"), clockAhead(-60), polls, floor(1001, start, second(1002)),
+		},
+		"a floor that is ahead of the clock must not leap again": {
+			knows, current(1, start, true), current(1, second(1), true), current(1, second(2), false),
+			silence(1), clockAhead(-60), polls, current(1, start, false),
 		},
 	})
 }

@@ -130,11 +130,14 @@ func (v *View) Prefers(other probe.Server) bool {
 }
 
 // Floor returns what the next token must exceed, or 0 if the master's clock is unknown.
-func (v *View) Floor(now time.Time, highestUsed int64) int64 {
-	if v.History.Clock.Remote.IsZero() {
-		return 0
+// It is current unless an earlier step of the clock has left tokens ahead of that.
+func (v *View) Floor(now time.Time, highestUsed int64) (floor int64, current bool) {
+	clock := &v.History.Clock
+	if clock.Remote.IsZero() {
+		return 0, false
 	}
-	return max(highestUsed, v.History.Highest, v.History.Clock.Earliest(now).UnixMicro())
+	floor = max(highestUsed, v.History.Highest, clock.Earliest(now).UnixMicro())
+	return floor, floor <= clock.Latest(now).UnixMicro()
 }
 
 // Ceiling returns the highest token that the master can have issued by now

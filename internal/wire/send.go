@@ -3,7 +3,6 @@ package wire
 import (
 	"errors"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -116,7 +115,7 @@ func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
 		}
 		if call.Script.FloorArg != 0 {
 			if floor == "" {
-				floor = strconv.FormatInt(view.Floor(now, m.monitor.HighestToken()), 10)
+				floor = script.Floor(view.Floor(now, m.monitor.HighestToken()))
 			}
 			call.Args[call.Script.FloorArg] = floor
 		}

@@ -9,6 +9,7 @@ local CONTENDED, SETTLED, STRANDED, TOPUP = '~contended', '~settled', '~stranded
 local HEARD = 'heard:$RUN' -- subscribers move with neither a key nor a failover
 local NEVER = 2 ^ 52
 local MAX_GRANTS, SWEEP_FIELDS = 100, 300 -- bound one script's work
+local LONGEST_LEAP = 1000000              -- in microseconds; see raiseTo
 
 --include start.lua
 
@@ -247,6 +248,14 @@ local function wakeLast()
     if not abandoned(firstTicket(o)) then return tell(firstTicket(o), 'check') end
     o = getOwner(o.prev)
   end
+end
+
+-- raiseTo makes later tokens exceed a floor. A negative one is the present time, as far as the Client knows.
+-- If the clock is behind that, it has stepped back, and may first have given tokens that the Client has not
+-- heard of. The leap clears those. It is no longer than the step, so that a small error stays small.
+local function raiseTo(floor)
+  if floor < 0 then floor = -floor + math.min(-floor - micros, LONGEST_LEAP) end
+  if floor >= micros then lock.last = math.max(lock.last, floor) end
 end
 
 -- admit is the only place where a queued owner becomes a holder. It leaves

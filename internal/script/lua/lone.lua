@@ -4,7 +4,7 @@
 -- clock has not passed the floor.
 local function takeFree(key, field, request, ttl, floor, time)
   local token = time[1] * 1000000 + time[2]
-  if token <= tonumber(floor) then return false end
+  if token <= math.abs(tonumber(floor)) then return false end
   redis.call('hset', key, field, '1', '~', '1 lone ' .. time[1] .. ' ' .. time[2] .. ' ' .. request)
   if $EXPIRE then redis.call('pexpire', key, ttl) end
   return token

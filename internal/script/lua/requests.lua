@@ -5,7 +5,7 @@ local asked -- the channel of a holder that is to be told that somebody waits
 -- ask returns the request's ticket, and 'renewed' if that was there already. Or else it
 -- returns nil and the refusal. Its arguments are those of acquire.lua.
 local function ask(field, request, floor, mode, other)
-  if floor >= micros then lock.last = math.max(lock.last, floor) end
+  raiseTo(floor)
   local t = liveTicket(request.id)
   sweep()
   admit()

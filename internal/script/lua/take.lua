@@ -45,7 +45,8 @@ sweep()
 if lock.tickets == 0 then
   local request = parseRequest(ARGV[2])
   local o = newOwner(request, ARGV[1])
-  lock.kind, lock.last = request.kind, math.max(lock.last, tonumber(ARGV[4]))
+  lock.kind = request.kind
+  raiseTo(tonumber(ARGV[4]))
   enqueue(o, false)
   addTicket(request, o, now)
   admit()
