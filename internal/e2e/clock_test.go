@@ -120,16 +120,45 @@ func TestTokenRisesIfTheClockJumpsBackWhileItsRequestIsOnTheWay(t *testing.T) {
 	}
 }
 
+func TestTokenRisesPastAnothersLeapThroughARestart(t *testing.T) {
+	simulatedWithPast(t, func(e *env, server *memredis.Server) {
+		a, b := e.warm(), e.warm()
+		e.step(-time.Hour)
+		leapt := e.lock(a)
+		require.NoError(e, leapt.Unlock())
+		time.Sleep(3 * time.Second) // in which b reads the clock
+		server.Forget()
+		require.Greater(e, e.lock(b).Token(), leapt.Token())
+	})
+}
+
+// stepBackToBeforeARun leaves the result of a finished run in Redis, dated 2 s ahead of the clock.
+func (e *env) stepBackToBeforeARun(f *guard.Flight[int]) {
+	e.requireDo(1, f, func(context.Context) (int, error) {
+		killedReader := fmt.Sprintf("killed=%d ", time.Now().Add(time.Hour).UnixMilli()) // for whom the result stays
+		return 1, e.admin.HSet(e.ctx, resultKey, "readers", killedReader).Err()
+	})
+	time.Sleep(time.Second)
+	e.step(-3 * time.Second)
+}
+
 func TestFinishedRunIsNotSharedAfterAJumpBack(t *testing.T) {
 	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
 		f := e.warm().flight()
-		e.requireDo(1, f, func(context.Context) (int, error) {
-			killedReader := fmt.Sprintf("killed=%d ", time.Now().Add(time.Hour).UnixMilli()) // for whom the result stays
-			return 1, e.admin.HSet(e.ctx, resultKey, "readers", killedReader).Err()
-		})
-		time.Sleep(time.Second)
-		e.step(-time.Minute)
+		e.stepBackToBeforeARun(f)
 		e.requireDo(42, f, answer)
+	})
+}
+
+func TestFinishedRunIsNotSharedOnceTheClockHasMadeUpItsJump(t *testing.T) {
+	simulatedWithPast(t, func(e *env, _ *memredis.Server) {
+		f, other := e.warm().flight(), e.warm().flight()
+		e.stepBackToBeforeARun(f)
+		e.lead(f).ending <- func(context.Context) (int, error) {
+			time.Sleep(4 * time.Second)
+			panic("so that it delivers nothing")
+		}
+		e.requireDo(42, other, answer)
 	})
 }
 

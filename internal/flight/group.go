@@ -119,8 +119,9 @@ func (r reading) local(micros int64) time.Time {
 }
 
 // ended returns when the run ended, or the zero time if Redis's clock has stepped back to before that.
-func (r reading) ended() time.Time {
-	if r.At > r.Now {
+// The first reading may have shown such a step, which the clock has made up since.
+func (r reading) ended(first reading) time.Time {
+	if r.At > r.Now || r.Writer == first.Writer && r.At > first.Now {
 		return time.Time{}
 	}
 	return r.local(r.At)
@@ -136,7 +137,7 @@ func (r reading) offer(first reading, began time.Time, serveStale time.Duration)
 		return r.arrivals, false, true
 	case r.Writer != first.Writer && r.At >= first.Now:
 		return first.arrivals, false, true
-	case r.ended().After(began):
+	case r.ended(first).After(began):
 		return 0, false, true
 	}
 	stale = r.Now < min(r.StaleUntil, r.Ends+serveStale.Microseconds())

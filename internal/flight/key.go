@@ -186,7 +186,7 @@ func (k *key[T]) onRead(record script.Record) {
 		k.remember(record, read.sent, read.local(record.Ends))
 	}
 	g := k.group
-	g.disband(func() { g.record, g.stale, g.upTo, g.arrivedBy = record, stale, upTo, read.ended() })
+	g.disband(func() { g.record, g.stale, g.upTo, g.arrivedBy = record, stale, upTo, read.ended(k.first) })
 	if stale && k.hold != nil {
 		k.state = refreshing
 		return

@@ -118,6 +118,9 @@ const (
 
 	// ClockNoise is the largest jump of a master's clock that every lease survives.
 	ClockNoise = MinTTL / 5
+
+	// LongestLeap is the most by which tokens leap when a master's clock has stepped back. lock.lua has the same.
+	LongestLeap = time.Second
 )
 
 // Sweeping up locks that have no TTL. A page of 1,000 keys takes Redis about a

@@ -187,8 +187,9 @@ func (m *Master) takeClock(c probe.Clock) {
 		if by := c.Remote.Sub(h.Clock.Latest(c.Received)); by > timing.ClockNoise {
 			m.addJump(probe.Loss{At: m.whileUnwatched(), By: by})
 		}
-		if c.Remote.Before(h.Clock.Earliest(c.Sent)) { // it may have stepped back at the last moment
-			h.Highest = max(h.Highest, h.Clock.Latest(c.Received).UnixMicro())
+		if c.Remote.Before(h.Clock.Earliest(c.Sent)) { // it may have stepped back at the last moment, and a token leapt
+			latest := h.Clock.Latest(c.Received)
+			h.Highest = max(h.Highest, latest.Add(min(latest.Sub(c.Remote), timing.LongestLeap)).UnixMicro())
 		}
 	}
 	h.Clock = c

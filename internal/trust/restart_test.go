@@ -178,9 +178,9 @@ func TestFloorAndCeilingFollowTheClock(t *testing.T) {
 			require.Equal(w, second(1001.02).UnixMicro(), w.view.Ceiling(second(1000)))
 		}},
 		"the floor stays while the clock catches up": {
-			knows, silence(1000), promotes("new"), clockAhead(-60), polls, floor(1001, start, second(1001)),
-			token(1002), polls, token(1), polls, floor(1001, start, second(1002)),
-			token(0), promotes("third"), clockAhead(-60), polls, floor(1001, start, second(1002)),
+			knows, silence(1000), promotes("new"), clockAhead(-60), polls, floor(1001, start, second(1002)),
+			token(1003), polls, token(1), polls, floor(1001, start, second(1003)),
+			token(0), promotes("third"), clockAhead(-60), polls, floor(1001, start, second(1003)),
 		},
 		"a floor that is ahead of the clock must not leap again": {
 			knows, current(1, start, true), current(1, second(1), true), current(1, second(2), false),
