@@ -11,7 +11,7 @@ import (
 type cause struct {
 	span
 	server     *simredis.Server // nil if it concerns them all
-	onlyNew    bool             // it concerns only the Clients that first meet the master during it
+	onlyNewTo  *simredis.Server // if not nil, it concerns only the Clients that first meet this master during it
 	costsHolds bool             // at once, and not only by a long pause
 }
 
@@ -34,8 +34,13 @@ func (s *sim) mayCostHolds(server *simredis.Server, d time.Duration) {
 }
 
 // mayPauseNewClients is mayPause for something that only a Client that saw it come can know to be harmless.
-func (s *sim) mayPauseNewClients(d time.Duration) {
-	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d}, onlyNew: true})
+func (s *sim) mayPauseNewClients(master *simredis.Server, d time.Duration) {
+	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d}, onlyNewTo: master})
+}
+
+// watchedBefore reports whether a Client knew a master by a time. On a cluster it meets each only when it needs it.
+func (s *sim) watchedBefore(p *process, master *simredis.Server, at time.Duration) bool {
+	return p.watchesSince < at && (s.kind != cluster || master.VisitedBefore(p.Process, at))
 }
 
 // allCauses adds the failovers, which the servers decide on for themselves.
@@ -70,7 +75,9 @@ func (s *sim) confirmedBy(run *simredis.Run) time.Duration {
 // causeFor returns for how much of a span there was cause for a pause, and whether there was any for a loss.
 func (s *sim) causeFor(p *process, during span) (paused time.Duration, costsHolds bool) {
 	const step = 50 * time.Millisecond
-	causes := slices.DeleteFunc(s.allCauses(), func(c cause) bool { return c.onlyNew && p.watchesSince < c.from-time.Second })
+	causes := slices.DeleteFunc(s.allCauses(), func(c cause) bool {
+		return c.onlyNewTo != nil && s.watchedBefore(p, c.onlyNewTo, c.from-time.Second)
+	})
 	for at := during.from; at < during.until+step; at += step {
 		troubled, harsh := map[*simredis.Server]bool{}, false
 		for _, c := range causes {

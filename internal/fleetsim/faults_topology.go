@@ -128,7 +128,7 @@ func (s *sim) addReplica(sh *simredis.Shard) {
 		return
 	}
 	s.note("%s is behind", replica)
-	s.mayPauseNewClients(end - s.Now() + otherReplica)
+	s.mayPauseNewClients(sh.Master, end-s.Now()+otherReplica)
 	if s.kind == hosted { // where offsets are hidden, a new Client counts it, and records that for the others
 		s.mayPause(nil, end-s.Now()+otherReplica)
 	}

@@ -96,6 +96,12 @@ func (s *Server) visit(p *Process, name string) {
 	}
 }
 
+// VisitedBefore reports whether a process had sent the server's present run a command by a time.
+func (s *Server) VisitedBefore(p *Process, at time.Duration) bool {
+	v := s.run.Visits[p]
+	return v != nil && v.First < at
+}
+
 func (s *Server) used() bool {
 	for _, v := range s.run.Visits {
 		if v.RanScript {
