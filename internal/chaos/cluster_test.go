@@ -125,5 +125,7 @@ func (c *clusterSet) migrateSlots(f *fleet, random *rand.Rand) {
 		others := slices.DeleteFunc(c.shards(), func(s shard) bool { return s.master == source })
 		c.Migrate(key, others[random.IntN(len(others))].master, func() { time.Sleep(500 * time.Millisecond) })
 	}
+	c.awaitWhole(time.Second) // until no heartbeat from before the migrations is on its way
+	c.RelearnSlots()
 	c.awaitWhole(settling)
 }

@@ -146,6 +146,21 @@ func (c *Cluster) Migrate(key string, target *Server, midway func()) {
 	}
 }
 
+// RelearnSlots has every replica read its master's slots afresh, from its next heartbeat.
+//
+// It keeps a fault of Redis 7.0.15 out of tests that fail over after a migration.
+// A replica that hears an old heartbeat after a newer one takes the migrated slot
+// for unclaimed, until its master's slots next differ from those it knows. If it is
+// promoted before that, it yields the slot to the old master, and then nobody serves it.
+func (c *Cluster) RelearnSlots() {
+	c.t.Helper()
+	for _, node := range c.Nodes {
+		if !node.IsMaster() {
+			node.Do("cluster", "delslots", 0, slots/3, 2*slots/3) // the first of each master's
+		}
+	}
+}
+
 // FailOver has a cluster's replica take over by plan. It asks again, since a master
 // that has yet to hear of the replica ignores it, and Redis gives up if the machine is slow.
 func (s *Server) FailOver() {
