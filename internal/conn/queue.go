@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -16,6 +17,10 @@ const (
 	mostGathered = 64
 
 	mostWorkers = 16
+
+	// A batch of this size gains little from more calls, and Redis may be idle meanwhile.
+	ampleBatch = 16
+	mostYields = 4
 )
 
 // QueueConfig is fixed for a Queue's life.
@@ -45,6 +50,7 @@ type Queue struct {
 	held     int  // by Hold
 	finished bool // a batch has, since the watchdog was set
 	lastTook time.Duration
+	expected int // calls, if all callers of the last batch come back
 	watchdog *time.Timer
 	crowded  time.Time // when more than a few calls were last queued
 }
@@ -158,6 +164,7 @@ func (q *Queue) run() {
 	take := func() []script.Call {
 		q.mu.Lock()
 		defer q.mu.Unlock()
+		q.yieldToCallers()
 		batch, began, q.coming = q.take(batch[:0]), time.Now(), false
 		q.summon(q.Workers)
 		return batch
@@ -171,7 +178,7 @@ func (q *Queue) run() {
 			q.Send(take)
 			clear(batch)
 			q.mu.Lock()
-			q.finished, q.lastTook = true, time.Since(began)
+			q.finished, q.lastTook, q.expected = true, time.Since(began), len(batch)+len(q.calls)
 			sends = q.batchReady() && !q.coming
 			q.coming = q.coming || sends
 		}
@@ -179,6 +186,23 @@ func (q *Queue) run() {
 			q.workers--
 			return
 		}
+	}
+}
+
+// yieldToCallers lets those whom the last batch has woken add their next calls. Otherwise the
+// first of them would get a round trip to itself. It waits for nobody who is not ready to run.
+func (q *Queue) yieldToCallers() {
+	if q.lastTook > timing.Quick { // the process may be short of CPU, and then a yield takes long
+		return
+	}
+	began := time.Now()
+	for range mostYields {
+		if len(q.calls) >= min(q.expected, ampleBatch, q.BatchSize) || time.Since(began) > timing.Yield {
+			return
+		}
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
 	}
 }
 

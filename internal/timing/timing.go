@@ -250,6 +250,9 @@ const (
 	BatchStall   = 10 * time.Millisecond
 	LongestStall = 500 * time.Millisecond
 
+	// Yield is how long a batch goes on making way for callers who may be about to join it.
+	Yield = 200 * time.Microsecond
+
 	// Inline is the longest that a caller waits for a reply on its own goroutine,
 	// where it cannot see its context end. It does so only while replies are Quick.
 	Inline = 100 * time.Millisecond
