@@ -11,6 +11,7 @@ import (
 
 	"github.com/guard/guard/internal/lease"
 	"github.com/guard/guard/internal/script"
+	"github.com/guard/guard/internal/store"
 )
 
 // Try is one lock that TryEach is to take, and the record that it is to read.
@@ -23,7 +24,7 @@ type Try struct {
 	Record  script.Record
 	Trouble error // why there is no Record
 
-	queued *queued
+	claim  store.Claim // nil once it has become the Hold
 	loaded *script.Loaded
 	over   bool
 }
@@ -91,6 +92,7 @@ type tryingEach struct {
 	tries    []*Try
 	holding  bool
 	inline   bool
+	opened   bool
 	wake     chan struct{}
 	obstacle error
 }
@@ -98,8 +100,8 @@ type tryingEach struct {
 func (a *tryingEach) run(ctx context.Context) error {
 	defer func() {
 		for _, t := range a.tries {
-			if t.queued != nil {
-				t.queued.leave()
+			if t.claim != nil {
+				t.claim.Withdraw(0)
 			}
 		}
 	}()
@@ -108,24 +110,22 @@ func (a *tryingEach) run(ctx context.Context) error {
 
 func (a *tryingEach) open() {
 	for _, t := range a.tries {
-		// It overtakes nobody in the Client's line, since they too get the result that it leads to.
-		c := t.Call
-		t.queued = &queued{Call: c, waiter: c.engine.lines.Join(c.Key, c.Spec, "", true)}
-		request := c.ticketRequest()
+		request := t.Call.ticketRequest()
 		request.Try, request.Load, request.Inline = true, t.Load, a.inline
-		t.queued.claim = c.engine.store.Open(request, a.wake)
+		t.claim = t.Call.engine.store.Open(request, a.wake)
 	}
+	a.opened = true
 }
 
 func (a *tryingEach) Obstacle() error { return a.obstacle }
 
 func (a *tryingEach) Advance(_ time.Time, retry bool) (Progress, error) {
-	switch first := a.tries[0]; {
-	case first.queued != nil:
+	switch {
+	case a.opened:
 	case a.inline: // it waits for the reply, which Together would have all other calls wait for
 		a.open()
 	default:
-		first.Call.engine.store.Together(a.open)
+		a.tries[0].Call.engine.store.Together(a.open)
 	}
 	var pending, silent, answered bool
 	for _, t := range a.tries {
@@ -144,23 +144,33 @@ func (a *tryingEach) Advance(_ time.Time, retry bool) (Progress, error) {
 
 // advance reports whether an answer is still to be expected.
 func (t *Try) advance(retry bool) (pending bool) {
-	q := t.queued
-	if retry && q.claim.Status().State == lease.Asking {
-		q.claim.Check()
+	if retry && t.claim.Status().State == lease.Asking {
+		t.claim.Check()
 	}
-	status := q.claim.Status()
+	status := t.claim.Status()
 	if status.Pending {
 		return true
 	}
 	t.loaded = status.Answer.Loaded
 	t.over = status.State != lease.Asking || !errors.Is(status.Err, lease.ErrNoAnswer)
 	if t.loaded == nil {
-		t.Trouble = q.GiveUp(nil, cmp.Or(status.Err, lease.ErrNoAnswer))
-	} else if status.State == lease.Granted && q.takeGrant(status.Answer) {
-		t.Hold = q.hold
-		q.engine.calls.Add(1)
+		t.Trouble = t.Call.GiveUp(nil, cmp.Or(status.Err, lease.ErrNoAnswer))
+	} else if status.State == lease.Granted {
+		t.takeGrant(status.Answer)
 	}
 	return false
+}
+
+// takeGrant skips the Client's line. That overtakes nobody, since they too get the result that it leads to.
+func (t *Try) takeGrant(answer script.Answer) {
+	c := t.Call
+	q := &queued{Call: c, claim: t.claim, waiter: c.engine.lines.Join(c.Key, c.Spec, "", true)}
+	defer q.leave()
+	t.claim = nil
+	if q.takeGrant(answer) {
+		t.Hold = q.hold
+		c.engine.calls.Add(1)
+	}
 }
 
 // Run calls fn as the callback of all the holds, unless one is known to be lost.

@@ -36,8 +36,8 @@ type Ticket struct {
 	// known to be the same, and only one acquire can have run. (Otherwise it may
 	// speak of a first ticket that has since expired.) If not, it prompts a renewal.
 	mustAsk bool
-	ceiling int64         // as of answered
-	early   script.Answer // a message that overtook the acquire's reply
+	ceiling int64          // as of answered
+	early   *script.Answer // a message that overtook the acquire's reply
 
 	checkAt    time.Time // if not zero, when to renew ahead of the schedule
 	lastAsked  time.Time
@@ -95,6 +95,9 @@ func (s *step) trusted() bool { return s.trustedAt(s.now) }
 
 // RanOut reports whether time alone has ended the ticket. If not, a Look would change nothing.
 func (t *Ticket) RanOut(now Instant) bool { return t.state == Granted && !t.trustedAt(now) }
+
+// LeftNothing reports whether the ticket has ended without Redis ever having stored it.
+func (t *Ticket) LeftNothing() bool { return t.state == Ended && t.mayExist == 0 }
 
 // Expiry returns a time before which Redis cannot expire the ticket, or the zero time unless it is granted.
 func (t *Ticket) Expiry(now Instant) time.Time {
@@ -186,12 +189,12 @@ func (s *step) onAccepted(reply *Reply) {
 	default:
 		s.enter(Granted, reply.Answer)
 	}
-	if early := s.early; early.Status != "" {
-		s.early = script.Answer{}
+	if early := s.early; early != nil {
+		s.early = nil
 		if early.Status == script.Check && s.state == Granted {
 			s.checkAt = s.now.Add(timing.Settle) // most holds are over by then, and their release need not wait behind it
 		} else {
-			s.onMessage(early)
+			s.onMessage(*early)
 		}
 	}
 }
@@ -213,8 +216,8 @@ func (s *step) onMessage(news script.Answer) {
 	switch {
 	case s.state >= Ended:
 	case s.state == Asking:
-		if s.early.Status != script.Granted || news.Status == script.Gone {
-			s.early = news
+		if s.early == nil || s.early.Status != script.Granted || news.Status == script.Gone {
+			s.early = &news
 		}
 	case news.Status == script.Gone && !s.mayHaveHadATwin():
 		s.answer = news

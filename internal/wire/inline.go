@@ -2,7 +2,6 @@ package wire
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,8 +20,6 @@ type inlineTrip struct {
 	conn  *conn.Conn
 	batch *conn.Batch
 }
-
-var inlineBatches = sync.Pool{New: func() any { return new(conn.Batch) }}
 
 // sendInline reports whether the caller has sent its call itself, with the few that were waiting.
 func (m *master) sendInline(call *script.Call) bool {
@@ -53,14 +50,14 @@ func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) 
 // beginInline returns a trip with no calls yet, if Redis will most likely answer at once. finishInline must follow.
 func (m *master) beginInline(now time.Time) (trip inlineTrip, quick bool) {
 	view := m.monitor.View()
-	if !view.Fresh(now) || view.Needed > 0 {
+	if !view.Fresh(now) {
 		return trip, false
 	}
 	c := m.pool.GetQuick(now)
 	if c == nil {
 		return trip, false
 	}
-	return inlineTrip{view, c, inlineBatches.Get().(*conn.Batch)}, true
+	return inlineTrip{view, c, batches.Get().(*conn.Batch)}, true
 }
 
 func (m *master) finishInline(trip inlineTrip) {
@@ -78,5 +75,5 @@ func (m *master) finishInline(trip inlineTrip) {
 	}
 	b.Calls = calls // with those that were not admitted
 	b.Reset()
-	inlineBatches.Put(b)
+	batches.Put(b)
 }

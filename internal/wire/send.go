@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,6 +16,8 @@ import (
 // maxDetours bounds how often one call is redirected or sent again.
 const maxDetours = 6
 
+var batches = sync.Pool{New: func() any { return new(conn.Batch) }}
+
 // sendBatch is what a queue's worker does.
 func (m *master) sendBatch(take func() []script.Call) {
 	view, c, err := m.ready()
@@ -24,7 +27,13 @@ func (m *master) sendBatch(take func() []script.Call) {
 		m.fail(calls, conn.Unsent{Err: err})
 		return
 	}
-	m.exchange(view, c, &conn.Batch{Calls: calls})
+	b := batches.Get().(*conn.Batch)
+	own := b.Calls
+	b.Calls = calls
+	m.exchange(view, c, b)
+	b.Calls = own // the queue reuses the others
+	b.Reset()
+	batches.Put(b)
 }
 
 // ready returns a fresh View and a connection.
@@ -90,11 +99,12 @@ func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
 	j := judgement{master: m, view: view, resent: c.MayResend(), replicated: confirms}
 	m.pool.Put(c)
 	if confirms && slices.ContainsFunc(b.Results, func(r conn.Result) bool { return r.Err == nil }) {
-		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies, b.Calls[0].Args[0])
+		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies)
 	}
-	j.answered = time.Now()
-	for i := range b.Calls {
-		j.judge(&b.Calls[i], b.Results[i])
+	if b.Hurry && j.inconclusive() {
+		j.concludeInBackground(b)
+	} else {
+		j.conclude(b.Calls, b.Results)
 	}
 }
 

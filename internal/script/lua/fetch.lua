@@ -7,7 +7,7 @@
 --include record.lua
 
 local record, time = KEYS[1], redis.call('time')
-local reply, state = readRecord(record, time, ARGV[1], ARGV[2])
+local reply, state = readRecord(record, time[1] * 1000000 + time[2], ARGV[1] + 0, ARGV[2])
 if state == 'conflict' then return reply end
 -- Changes nothing, but a demoted master refuses it, and the client then reconnects.
 redis.call('hdel', record, '~none')

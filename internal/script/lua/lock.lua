@@ -18,6 +18,7 @@ local caller                   -- id of the ticket that this script acts for
 local owners, tickets = {}, {} -- records by id; false if absent
 local pending = {}             -- field -> its record or value; false to delete it
 local outbox = {}
+local counted = {}             -- channel -> what Redis has said of its subscribers
 local unfinished               -- admit has reached its bound
 
 -- Records. Numbers go through %d, since '..' keeps only 14 digits. Users' text
@@ -221,8 +222,8 @@ end
 
 -- listeners counts a channel's subscribers on this server; nil if Redis won't say.
 local function listeners(channel)
-  local reply = redis.pcall('pubsub', 'numsub', channel)
-  return type(reply) == 'table' and reply[2] or nil
+  counted[channel] = counted[channel] or redis.pcall('pubsub', 'numsub', channel)
+  return type(counted[channel]) == 'table' and counted[channel][2] or nil
 end
 
 -- A waiter counts as dead only if it was seen listening here and no longer is.

@@ -10,21 +10,20 @@
 --include lone.lua
 --include record.lua
 
-local time, id, grace = redis.call('time'), string.match(ARGV[2], '^%S+'), tonumber(ARGV[6])
-local readAt = time[1] * 1000000 + time[2]
-local record, state, ends, staleUntil = readRecord(KEYS[2], time, ARGV[5])
-local stale = grace > 0 and ends and readAt < math.min(staleUntil, ends + grace * 1000)
+local grace, readAt, header = ARGV[6] + 0, loneClock()
+local record, state, ends, staleUntil = readRecord(KEYS[2], readAt, ARGV[5] + 0)
+local stale = grace > 0 and staleUntil and readAt < math.min(staleUntil, ends + grace * 1000)
 local settled = state == 'conflict' or state == 'kept' and grace >= 0
   or stale and readAt < tonumber(redis.call('hget', KEYS[2], 'retry')) -- a refresh has just failed
 
-local held = redis.call('exists', KEYS[1]) == 1
+local id, held = string.match(ARGV[2], '^%S+'), redis.call('exists', KEYS[1]) == 1
 if held then
   local fields = redis.pcall('hmget', KEYS[1], '~', '~t:' .. id)
   if fields[2] or string.match(fields[1] or '', '^1 lone %d+ %d+ (%S+)') == id then
     return redis.error_reply('REPEATED the ticket is there already') -- 'busy' would say that it is not
   end
 elseif not settled then
-  local token = takeFree(KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4], time)
+  local token = takeFree(KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4], readAt, header)
   if token then return {'granted', token, record} end
 end
 if state ~= 'conflict' then redis.call('hdel', KEYS[2], '~none') end -- as in fetch
