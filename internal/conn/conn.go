@@ -52,7 +52,8 @@ type Conn struct {
 
 	requests []request // kept from batch to batch, for their memory
 	cmds     []*redis.Cmd
-	scripts  int // how many the last batch had
+	scripts  int // how many the last batch had,
+	commands int // and how many commands its last pipeline had
 
 	dialled  time.Time // when its dial began
 	made     time.Time // and when it ended
@@ -126,6 +127,7 @@ func (c *Conn) exec(ctx context.Context, cmds []*redis.Cmd, extra time.Duration)
 		return c.finish(execOnWrapper(ctx, c.client, cmds))
 	}
 	now := time.Now()
+	c.commands = len(cmds)
 	c.socket.recent.Store(now.Sub(c.answered) < timing.Inline)
 	switch {
 	case extra == hurry:
@@ -215,7 +217,7 @@ func (c *Conn) Drain() (answered bool) {
 		return true
 	case c.scripts > 1:
 		return s.awaitHangUp() // since the reply to one script says nothing of those behind it
-	case s.replying || s.cutShort:
+	case s.replying || s.cutShort && c.commands == 1: // otherwise the cut may have come after the script
 		return true
 	}
 	n, _ := s.Conn.Read(make([]byte, 1)) // the end of the connection and the timeout end the wait too

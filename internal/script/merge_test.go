@@ -113,3 +113,39 @@ func TestMergedPeeksAnswerForEachRecord(t *testing.T) {
 		require.NotContains(t, want, int64(0), "that would have it sent again")
 	})
 }
+
+// express returns what one script has replied for calls of any keys.
+func (s *server) express(t *testing.T, calls ...script.Call) []any {
+	var parts []*script.Call
+	for i := range calls {
+		parts = append(parts, &calls[i])
+	}
+	group, _ := calls[0].Group()
+	require.False(t, group.OneKey())
+	return s.run(t, *group.Merge(parts)).([]any)
+}
+
+func TestMergedCallsOfSeveralLocksGrantEachOnlyOnceAndOnlyIfItIsFree(t *testing.T) {
+	on := func(key, id string) *script.Request {
+		r := exclusive(script.Mutex, id)
+		r.Key = key
+		return r
+	}
+	acquire := func(key, id string) script.Call { return on(key, id).Acquire(process) }
+	release := func(key, id string) script.Call { return on(key, id).Release(0, 0) }
+	const handedBack, released = int64(0), int64(1)
+
+	onEachServer(t, func(t *testing.T, s *server) {
+		token := s.now.UnixMicro()
+		require.Equal(t, []any{token, token, handedBack}, s.express(t, acquire("a", "1"), acquire("b", "2"), acquire("a", "3")), "all were free")
+		require.Equal(t, []any{handedBack, token, handedBack}, s.express(t, acquire("a", "4"), acquire("c", "5"), acquire("c", "6")), "one was held")
+
+		s.advance(time.Second)
+		token = s.now.UnixMicro()
+		require.Equal(t, []any{token, released, handedBack, handedBack, released},
+			s.express(t, acquire("a", "7"), release("a", "1"), release("b", "1"), acquire("b", "8"), release("c", "5")))
+		for key, holders := range map[string][]string{"a": {"7", "~"}, "b": {"2", "~"}, "c": nil} {
+			require.ElementsMatch(t, holders, s.HKeys(t.Context(), key).Val(), key)
+		}
+	})
+}

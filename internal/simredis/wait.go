@@ -60,7 +60,7 @@ func (c *session) endWait() {
 
 // endWaits answers each WAIT that has enough acknowledgements.
 func (s *Server) endWaits() {
-	for _, c := range s.sessions {
+	for _, c := range slices.Clone(s.sessions) { // a QUIT may follow
 		if c.waiting != nil && s.acks(c.waiting.offset) >= c.waiting.replicas {
 			c.endWait()
 		}
