@@ -30,7 +30,8 @@ type coder[T any] struct {
 	name string
 
 	// For an update under the default encoding: the record, and T's view of it.
-	stored, loaded []byte
+	stored string
+	loaded []byte
 }
 
 func (c *coder[T]) isDefault() bool {
@@ -52,7 +53,7 @@ func (c *coder[T]) decode(record script.Record) (value T, err error) {
 // decodeForUpdate has the next encode keep what T does not know of the record.
 func (c *coder[T]) decodeForUpdate(record script.Record) (value T, err error) {
 	if value, err = c.decode(record); err == nil && record.Found && c.isDefault() {
-		c.stored = []byte(record.Data)
+		c.stored = record.Data
 		if c.loaded, err = c.Marshal(&value); err != nil {
 			return value, &Error{Name: c.name, Kind: ErrConflict, Cause: fmt.Errorf("the data does not encode again: %w", err)}
 		}
@@ -75,19 +76,20 @@ func (c *coder[T]) tryEncode(value *T) (data string, decoded T, err error) {
 	if err != nil {
 		err = fmt.Errorf("the value cannot be encoded: %w", err)
 	}
-	if err == nil && len(encoded) <= maxEncoded {
+	size := len(encoded)
+	if err == nil && size <= maxEncoded {
 		data = string(encoded) // before a codec can write over it
 		decoded, err = c.unmarshal(encoded)
 		if err == nil && c.isDefault() {
 			err = codec.Compare(value, &decoded)
 		}
-		if err == nil && c.stored != nil {
-			encoded, err = codec.KeepUnknown(c.stored, c.loaded, encoded, value, &decoded)
-			data = string(encoded)
+		if err == nil && c.loaded != nil {
+			data, err = codec.KeepUnknown(c.stored, c.loaded, data, value, &decoded)
+			size = len(data)
 		}
 	}
-	if err == nil && len(encoded) > maxEncoded {
-		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", len(encoded))
+	if err == nil && size > maxEncoded {
+		err = fmt.Errorf("the encoded value has %d bytes, and may have at most 16 MiB", size)
 	}
 	return data, decoded, err
 }

@@ -76,7 +76,7 @@ func unmatched(from []int, sources int) (free []int) {
 func (m *merger) findUnsteady() {
 	m.unsteady = map[string]bool{}
 	if again, err := (JSON{}).Marshal(m.value); err == nil && string(again) != m.updatedTree().text {
-		m.noteDifferences(m.updatedTree(), parse(again), "")
+		m.noteDifferences(m.updatedTree(), parse(string(again)), "")
 	}
 }
 

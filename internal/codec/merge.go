@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"bytes"
 	"fmt"
 	"reflect"
 )
@@ -12,34 +11,34 @@ import (
 //
 // A member is unknown if it is missing from loaded, unless T tags its field
 // `json:"-"` or keeping it changes what T sees.
-func KeepUnknown(stored, loaded, updated []byte, value, decoded any) ([]byte, error) {
-	if bytes.Equal(stored, loaded) {
+func KeepUnknown(stored string, loaded []byte, updated string, value, decoded any) (string, error) {
+	if stored == string(loaded) {
 		return updated, nil
 	}
 	t := reflect.TypeOf(value).Elem()
-	m := merger{loaded: parse(loaded), updatedText: updated, value: value}
+	m := merger{loaded: parse(string(loaded)), updatedText: updated, value: value}
 	m.findUnknown(parse(stored), m.loaded, place{t: t})
 	if m.loaded.unknown == nil {
 		return updated, nil
 	}
 	merged := m.merge(nil)
 	if m.err != nil {
-		return nil, m.err
+		return "", m.err
 	}
 	harmless := func(merged []byte) bool {
 		again := reflect.New(t).Interface()
 		return !m.mayBeRead || JSON{}.Unmarshal(merged, again) == nil && alike(decoded, again)
 	}
 	if harmless(merged) {
-		return merged, nil
+		return string(merged), nil
 	}
 
 	// Some of it changes what T sees, such as an old name that T's own unmarshaller reads. Only trying tells which.
 	// It does not, if T neither decodes nor encodes the same twice.
-	if len(m.classes) > mostTries || m.loaded.matters() && !harmless(updated) {
-		return nil, fmt.Errorf("the stored value has members that %v does not write, and that cannot be kept beside the update%s", t, wayOut)
+	if len(m.classes) > mostTries || m.loaded.matters() && !harmless([]byte(updated)) {
+		return "", fmt.Errorf("the stored value has members that %v does not write, and that cannot be kept beside the update%s", t, wayOut)
 	}
-	merged, dropped := updated, map[class]bool{}
+	merged, dropped := []byte(updated), map[class]bool{}
 	for _, c := range m.classes {
 		dropped[c] = true
 	}
@@ -51,7 +50,7 @@ func KeepUnknown(stored, loaded, updated []byte, value, decoded any) ([]byte, er
 			dropped[c] = true
 		}
 	}
-	return merged, nil
+	return string(merged), nil
 }
 
 const mostTries = 100
@@ -61,7 +60,7 @@ const wayOut = "; give the type a field for them, or let them go with Store or E
 // merger writes the updated value with the unknown parts of the loaded one.
 type merger struct {
 	loaded, updated *node // the latter is parsed on demand
-	updatedText     []byte
+	updatedText     string
 	value           any             // the *T that updatedText encodes
 	unsteady        map[string]bool // nil until findUnsteady has run
 

@@ -24,8 +24,7 @@ func update[T any](t require.TestingT, stored string, change func(*T)) (string, 
 	require.NoError(t, err)
 	require.NoError(t, codec.JSON{}.Unmarshal(updated, &decoded))
 	require.NoError(t, codec.Compare(&value, &decoded))
-	merged, err := codec.KeepUnknown([]byte(stored), loaded, updated, &value, &decoded)
-	return string(merged), err
+	return codec.KeepUnknown(stored, loaded, string(updated), &value, &decoded)
 }
 
 type item struct {

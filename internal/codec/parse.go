@@ -6,8 +6,8 @@ import (
 )
 
 // parse reads JSON that encoding/json has written or accepted, so it checks nothing.
-func parse(data []byte) *node {
-	p := parser{text: string(data)}
+func parse(text string) *node {
+	p := parser{text: text}
 	p.count()
 	root := &node{}
 	p.value(root)

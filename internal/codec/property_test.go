@@ -165,10 +165,10 @@ func TestTypeCanUpdateWhateverItStoredToWhateverItCouldStore(t *testing.T) {
 		if string(loaded) != string(stored) {
 			reloadedDifferently++
 		}
-		merged, err := codec.KeepUnknown(stored, loaded, updated, value, decoded)
+		merged, err := codec.KeepUnknown(string(stored), loaded, string(updated), value, decoded)
 		require.NoError(t, err, "%s to %s", stored, updated)
 		again := reflect.New(typ).Interface()
-		require.NoError(t, codec.JSON{}.Unmarshal(merged, again))
+		require.NoError(t, codec.JSON{}.Unmarshal([]byte(merged), again))
 		require.NoError(t, codec.Compare(&value, &again), "%s to %s", stored, merged)
 	})
 	require.Positive(t, reloadedDifferently, "the generator must reach values that lose a member as they load")

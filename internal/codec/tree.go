@@ -79,7 +79,7 @@ func (n *node) hollow() *node {
 	for i := range n.parts {
 		elements[i] = n.parts[i].hollow().text
 	}
-	return parse([]byte("[" + strings.Join(elements, ",") + "]"))
+	return parse("[" + strings.Join(elements, ",") + "]")
 }
 
 // each visits n and everything in it.

@@ -47,7 +47,8 @@ var ErrOverdue = errors.New("the reply is overdue")
 type Conn struct {
 	*dialer
 	client redis.UniversalClient
-	socket *socket // nil for a wrapper
+	pipe   redis.Pipeliner // the client's
+	socket *socket         // nil for a wrapper
 	ready  atomic.Bool
 
 	requests []request // kept from batch to batch, for their memory
@@ -68,6 +69,7 @@ type Conn struct {
 func (d *dialer) newConn(raw net.Conn, dialled time.Time) *Conn {
 	c := &Conn{dialer: d, socket: &socket{Conn: raw}, dialled: dialled, made: time.Now()}
 	c.client = clientOn(*d.options, c.socket, &c.ready)
+	c.pipe = c.client.Pipeline()
 	return c
 }
 
@@ -142,11 +144,10 @@ func (c *Conn) exec(ctx context.Context, cmds []*redis.Cmd, extra time.Duration)
 	if len(cmds) == 1 {
 		err = c.client.Process(ctx, cmds[0])
 	} else {
-		pipe := c.client.Pipeline()
 		for _, cmd := range cmds {
-			_ = pipe.Process(ctx, cmd) // it only queues
+			_ = c.pipe.Process(ctx, cmd) // it only queues
 		}
-		_, err = pipe.Exec(ctx)
+		_, err = c.pipe.Exec(ctx)
 	}
 	switch {
 	case err != nil && !c.ready.Load(): // so an error of the handshake is never taken for a command's

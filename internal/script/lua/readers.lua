@@ -21,12 +21,13 @@ end
 
 local function decimal(n) return string.format('%d', n) end
 
--- trimTo sets a record's expiry, given three of its fields. One that nobody can read loses its data
--- at once. The rest stays for the given ms, so that a repeat of a script finds what the first did.
-local function trimTo(record, receipt, kept, stale, readers)
+-- trimTo sets a record's expiry, given three of its fields, after writing any further fields and values.
+-- One that nobody can read loses its data at once. The rest stays for the given ms, so that
+-- a repeat of a script finds what the first did.
+local function trimTo(record, receipt, kept, stale, readers, ...)
   local needed = 0
   for deadline in string.gmatch(readers, '=(%d+)') do needed = math.max(needed, tonumber(deadline)) end
-  redis.call('hset', record, 'needed', decimal(needed))
+  redis.call('hset', record, 'needed', decimal(needed), ...)
   local left = math.max(needed, kept == '0' and 0 or math.ceil(stale / 1000)) - now
   if left <= 0 then
     redis.call('hset', record, 'data', '', 'chain', '', 'at', '0', 'absent', '', 'kept', '0')
