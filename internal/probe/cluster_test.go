@@ -43,6 +43,18 @@ m h:13@2 master - 0 9000 8
 	assert.False(t, c.Serves("i"))
 }
 
+func TestAnHeirFollowsAFailedMasterThatStillHasSlots(t *testing.T) {
+	c := settle(t, protected, node.with(answers{"cluster nodes": `
+a h:1@2 myself,master - 0 0 1 connected 0-10
+b h:2@2 master,fail - 0 0 2 disconnected 11
+c h:3@2 master,fail - 0 0 3 disconnected
+d h:4@2 slave b 0 0 2 connected
+e h:5@2 slave c 0 0 3 connected
+`})).Cluster
+	assert.Equal(t, []probe.Node{{ID: "d", Addr: "h:4", Heir: true}, {ID: "e", Addr: "h:5"}}, c.Followers)
+	assert.Zero(t, c.LiveReplicas, "neither is its own")
+}
+
 func TestHowAMasterCameByItsSlots(t *testing.T) {
 	const (
 		alone   = "cluster_stats_messages_sent:9"

@@ -52,6 +52,14 @@ func TestServerTellsItsPast(t *testing.T) {
 	assert.Equal(t, now.Add(-9*time.Second), info("uptime_in_seconds:10").Server(now).Started, "it errs late")
 }
 
+func TestSoftwareIsKnownByItsOwnVersion(t *testing.T) {
+	for fields, want := range map[string]string{
+		"": "", "redis_version:7.2.4": "redis 7.2.4", "redis_version:7.2.4 valkey_version:8.0.1": "valkey 8.0.1",
+	} {
+		assert.Equal(t, want, read(t, probe.Survey{Ask: probe.AskInfo}, answers{"info": info(fields)}).Software(), fields)
+	}
+}
+
 func TestOnlyAWholeServerIsStandalone(t *testing.T) {
 	for fields, want := range map[string]bool{
 		"run_id:r role:master cluster_enabled:0": true, "run_id:r role:master cluster_enabled:1": false,

@@ -36,7 +36,7 @@ func TestEachProtectionSaysWhyItIsNotOn(t *testing.T) {
 		"no replicas are shown": {hidesReplicas, refuses("role"), polls, protects("off on on", "does not show its replicas")},
 		"no policy":             {says("maxmemory_policy:"), polls, quiet, protects("on on off", "maxmemory-policy")},
 		"no record":             {refuses("write record"), has("a"), polls, protects("partial on on", "g:replicas")},
-		"no hellos":             {polls, hellosRefused, protects("partial on on", "PSUBSCRIBE"), until(40), protects("on on on")},
+		"no hellos":             {polls, hellosRefused, protects("partial on on", "PSUBSCRIBE"), until(30), protects("on on on")},
 		"no note":               {noNote, polls, protects("on partial on", "g:server")},
 		"INFO is allowed again": {refuses("info"), polls, recovers, until(40), protects("on on on")},
 		"a replica":             {demoted, polls, protects("")},

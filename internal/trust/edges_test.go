@@ -23,9 +23,11 @@ func TestEdgesOfAList(t *testing.T) {
 
 func TestEdgesOfAWrite(t *testing.T) {
 	play(t, defaults, map[string][]step{
-		"it acknowledged, and then went":      {see("a b"), write(2, 2, "a", "1 of 2"), paused},
-		"an answer in time puts one in step":  {see("a b~2"), counted(1), write(2, 2, "a b", confirmed), counted(2)},
-		"a dropped replica is not waited for": {adopt(0, "a:1 dropped"), see("a"), acks(0)},
+		"it acknowledged, and then went":        {see("a b"), write(2, 2, "a", "1 of 2"), paused},
+		"an answer in time puts one in step":    {see("a b~2"), counted(1), write(2, 2, "a b", confirmed), counted(2)},
+		"a newcomer that was waited for counts": {see("a"), see("a b@90"), write(2, 2, "a b@90", confirmed), counted(2)},
+		"a missing one need not be waited for":  {see("a b"), see("a"), write(2, 1, "a b@90", confirmed), serving},
+		"a dropped replica is not waited for":   {adopt(0, "a:1 dropped"), see("a"), acks(0)},
 		"nor is one known only from the record": {
 			adopt(0, "a:1 dropped"), see("a"), adopt(0, "a:1 dropped", "b:1 counted"), probes(1),
 		},
@@ -45,7 +47,9 @@ func TestEdgesOfAWrite(t *testing.T) {
 
 func TestEdgesOfWhatIsKnown(t *testing.T) {
 	play(t, defaults, map[string][]step{
-		"two are silent": {expect(2, "a~12 b~12"), counted(2)},
+		"a doubt gives its reason":                         {func(c *client) { c.DoubtOnce(c.now) }, starved("may have been promoted")},
+		"two are silent":                                   {expect(2, "a~12 b~12"), counted(2)},
+		"each unnamed one has the next number":             {expect(2, ""), news(1, "unnamed#1 missing", "unnamed#2 missing")},
 		"a newcomer is the missing one, not a dropped one": {expect(1, ""), at(15), expect(1, ""), paused, joins("a"), serving},
 		"what the record has is no news":                   {see("a"), news(1, "a:1 counted"), adopt(0, "a:1 counted"), news(0)},
 	})

@@ -61,6 +61,7 @@ func TestANewClientGoesByTheRecord(t *testing.T) {
 		"the master has forgotten a replica":               {has("a"), knows, has(""), newClient, polls, lacksReplica, until(15), enters},
 		"it is back, with every write":                     {has("a"), knows, has(""), until(2), has("a"), newClient, unanswered, unanswered, lacksNoReplica},
 		"or with all but some pings":                       {has("a"), knows, has(""), until(2), has("a@90"), newClient, unanswered, unanswered, lacksNoReplica},
+		"up to 4 KiB of them":                              {has("a"), knows, has(""), until(2), says("master_repl_offset:4186"), has("a@90"), newClient, unanswered, unanswered, lacksNoReplica},
 		"or without":                                       {has("a"), knows, has(""), until(2), says("master_repl_offset:9000"), has("a@90"), newClient, unanswered, unanswered, lacksReplica},
 		"it has no replication id":                         {noHistory, has("a"), knows, has(""), newClient, polls, lacksReplica},
 		"it has taken a new one":                           {has("a"), knows, has(""), says("master_replid:old2"), newClient, polls, lacksReplica},
@@ -134,7 +135,7 @@ func TestAReplicaThatSentinelNeverPromotesNeedNotCount(t *testing.T) {
 		"for a new Client too":       {until(100), newClient, surveys, needs(1)},
 		"until its priority changes": {until(1), priority("100"), until(4), needs(1), until(6), needs(2)},
 		"or it stops saying":         {until(1), replicaSays("b:1", "role:master"), until(60), needs(1), until(62), needs(2)},
-		"not if in doubt":            {priority(""), until(29), needs(2), visits(2), until(31), visits(4)},
+		"not if in doubt":            {priority(""), until(29), needs(2), visits(2), silence(30), polls, visits(4)},
 		"not another master's":       {replicaSays("b:1", "role:slave\r\nmaster_replid:other\r\nslave_priority:0"), until(2), needs(2)},
 		"not without Sentinels":      {watchedBy(0), until(2), needs(2), visits(0)},
 		"nor once they are unheard": {surveys, hellosRefused, func(w *world) {

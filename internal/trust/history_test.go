@@ -49,6 +49,10 @@ func TestASuccessorHasRestartedOnlyOnEvidenceOfLoss(t *testing.T) {
 		"never in the future": {
 			anotherClient, silence(5), boots("mid"), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), clockAhead(-600), startedAt(-5000), firstClient, polls, waitsUntil(80),
 		},
+		"nor by a later jump": {
+			anotherClient, silence(5), boots("mid"), says("rdb_last_load_keys_loaded:1"), polls, silence(20), clockAhead(1), polls,
+			silence(50), promotes("new"), clockAhead(1), firstClient, polls, ttl(60), waitsUntil(65),
+		},
 		"but not an earlier one": {
 			anotherClient, boots("mid"), startedAt(-20), says("rdb_last_load_keys_loaded:1"), polls, silence(50), promotes("new"), firstClient, polls, waitsUntil(80),
 		},
@@ -180,6 +184,9 @@ func TestAClientThatWasAwayIsAsCarefulAsANewOneAndNoMore(t *testing.T) {
 		"a restart of an hour ago": {
 			sleeps, silence(10), boots("new"), silence(3600), anotherClient, polls, enters, firstClient, polls, enters,
 		},
+		"a restart just now":      {silence(500), boots("new"), polls, lacksReplica},
+		"one within a minute":     {silence(5), boots("new"), silence(59.9), polls, lacksReplica},
+		"but no longer":           {silence(5), boots("new"), silence(60), polls, lacksNoReplica},
 		"a dropped one stays out": {refuses("hgetall"), has(""), until(17), has("a@90"), silence(25), polls, needs(0)},
 	}, has("a"), knows)
 }

@@ -2,6 +2,7 @@ package trust_test
 
 import (
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
@@ -34,6 +35,7 @@ func TestAViewIsBelievedOnlyBriefly(t *testing.T) {
 		"for three seconds":                   {silence(2.9), fresh, silence(3), stale},
 		"from when its survey was sent":       {silence(.5), late(3), fresh, silence(3.5), stale},
 		"not from a slow survey":              {silence(1), suspects, late(4.1), stale, nextSurvey(4.1), polls, fresh},
+		"one just in time is not repeated":    {silence(1), suspects, late(4), nextSurvey(5)},
 		"not after idleness":                  {met(true), outage, sleeps, stale, met(false), answering, sends("info", 1, polls), fresh, met(true)},
 		"not from a short survey after a gap": {silence(3.1), surveys, stale, sends("info", 1, surveys), fresh},
 		"nor from one of another server":      {boots("new"), surveys, stale, inTerm(1), nextSurvey(0)},
@@ -47,6 +49,27 @@ func TestAViewIsBelievedOnlyBriefly(t *testing.T) {
 			both(clockAhead(0), silence(1), polls, observes(in), losses(0), silence(3.5), enters)(w)
 		}},
 	}, knows)
+}
+
+// apart returns a time that is later than from by one amount on the wall clock, and by another on the monotonic one.
+// Package time has no way to make one.
+func apart(w *world, from time.Time, wall, monotonic time.Duration) time.Time {
+	later := from.Add(wall)
+	reading := reflect.ValueOf(&later).Elem().FieldByName("ext")
+	*(*time.Duration)(reading.Addr().UnsafePointer()) += monotonic - wall
+	require.Equal(w, []time.Duration{wall, monotonic}, []time.Duration{later.Round(0).Sub(from), later.Sub(from)})
+	return later
+}
+
+func TestAViewAgesByWhicheverClockSaysLonger(t *testing.T) {
+	pass := func(wall, monotonic float64) event {
+		return func(w *world) { w.now = apart(w, w.now, seconds(wall), seconds(monotonic)) }
+	}
+	tell(t, stories{
+		"neither says too long":     {pass(2.9, 1), fresh},
+		"the machine was suspended": {pass(3, 0), stale},
+		"its clock was set back":    {pass(0, 3), stale},
+	}, func(w *world) { w.now = time.Now() }, polls) // only the real time has both readings
 }
 
 func TestAnErrorThatMayPassIsAnOutage(t *testing.T) {
@@ -97,6 +120,7 @@ func TestFindingsAreWrittenBeforeTheFirstCall(t *testing.T) {
 			has("a"), refuses("write"), polls, writable(""), sends("write note", 0, sends("write record", 0, until(29))),
 			recovers, until(32), checked, writable("g:replicas"),
 		},
+		"and no longer":                               {has("a"), refuses("write"), polls, silence(30), observes(trust.Tick{}), writable("g:replicas")},
 		"but not on another master":                   {refuses("write"), knows, promotes("new"), polls, checked},
 		"the note will do for a test of the replicas": {minimum(0), polls, writable("g:server")},
 		"also one that is not answered":               {surveys, outage, fresh},
@@ -131,6 +155,7 @@ func TestAnUnwatchedServerIsAskedOnlyForItsPolicy(t *testing.T) {
 		"without protections": {unprotected, asks("info"), enters, nextSurvey(30), suspects, nextSurvey(30), silence(32), fresh, silence(33), stale},
 		"behind a wrapper":    {viaWrapper, boots("new"), asks("info"), enters, polls, sends("write note", 0, polls)},
 		"or for nothing":      {unprotected, allowEviction, asks(), enters},
+		"which is no failure": {unprotected, allowEviction, polls, suspects, fresh},
 		"it may hang up":      {unprotected, suspects, outage, answering, enters, mayEvict(true), suspects, stale},
 		"not with Sentinel":   {unprotected, viaSentinel, polls, nextSurvey(1)},
 		"nor in a quorum":     {unprotected, via(trust.Route{Member: true}), polls, nextSurvey(1)},

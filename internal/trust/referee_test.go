@@ -65,6 +65,7 @@ func TestSentinelsConfirmTheMaster(t *testing.T) {
 		"a long silence that is new to this Client": {see("a"), sentinels(3), see("a~30"), vouches("m", 1, 3), at(3.4), paused, at(3.5), serving},
 		"an overdue answer is looked for soon":      {lose, at(4), shortfall("a", func(c *client, p *trust.Pause) { require.Equal(c, second(4.2), p.Recheck) })},
 		"they use addresses, and the master names":  {lose, vouches("10.0.0.1", 1, 3), at(4), paused, vouches("10.0.0.1", 12, 14), at(15), serving},
+		"a replica has no host":                     {adopt(2, "10.0.0.2:1 counted", ":1 missing"), vouches("10.0.0.1", 1, 3), at(4), paused},
 		"both use addresses":                        {adopt(2, "10.0.0.2:1 counted", "10.0.0.3:1 missing", "unnamed#1 dropped"), vouches("10.0.0.1", 1, 3), at(4), serving},
 	})
 	play(t, trust.Config{AckTimeout: time.Second, Promoted: true}, map[string][]step{

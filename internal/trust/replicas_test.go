@@ -231,7 +231,7 @@ func TestAnExemptionLastsWhileItIsRenewed(t *testing.T) {
 			see("a"), exempt, news(1, "a:1 exempt"), at(29), exempt, news(0), at(30), exempt, news(1, "a:1 exempt"),
 			at(90), see("a"), probes(0), at(91), see("a"), probes(1),
 		},
-		"by the record":              {adopt(0, "a:1 exempt"), at(50), adopt(0, "a:1 exempt 50"), at(100), see("a"), probes(0)},
+		"by the record":              {adopt(0, "a:1 exempt"), at(50), adopt(0, "a:1 exempt 50"), at(100), see("a"), probes(0), counted(0)},
 		"not by an old entry":        {see(""), adopt(0, "a:1 exempt"), at(61), see("a"), adopt(0, "a:1 exempt"), probes(1)},
 		"any other goes on counting": {see("a"), priority("a:1", probe.Yes), counted(1)},
 		"a test waits for it only if it is quick": {

@@ -48,6 +48,7 @@ func TestASuccessorIsTrustedByItsNote(t *testing.T) {
 	tell(t, stories{
 		"however young":               {knows, promotes("new"), startedAt(0), says("rdb_last_load_keys_loaded:5"), newClient, polls, enters},
 		"without one, at any age":     {promotes("new"), polls, looksUntil(1.25), until(1.25), enters},
+		"even with no data":           {promotes("new"), says("second_repl_offset:1"), polls, losses(0)},
 		"unless none can be kept":     {promotes("new"), noNote, polls, enters},
 		"its pause comes with it":     {knows, boots("mid"), polls, promotes("new"), newClient, polls, waitsUntil(30)},
 		"an unfinished wait does not": {boots("mid"), polls, silence(1), promotes("new"), newClient, polls, looksUntil(2.25)},
@@ -105,9 +106,11 @@ func TestASuccessorWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
 		"one that Sentinel has yet to demote": {viaSentinel, has(""), former(6, 1), until(11), waitsUntil(30), has("a"), until(12), waitsUntil(36.25)},
 		"which may be innocent":               {viaSentinel, has(""), until(11), has("a"), until(12), enters},
 		"or never come":                       {watchedBy(1), has(""), until(29), waitsUntil(30), until(31), enters},
+		"which the pause says":                {viaSentinel, has(""), polls, func(w *world) { require.ErrorContains(w, w.pause(), "waiting for its former master") }},
 		"unless nobody would send it":         {has(""), until(2), enters},
 		"not a new replica":                   {former(6, 0), until(1.25), enters},
 		"not an old one":                      {former(31, 1), until(1.25), losses(0)},
+		"each is asked once":                  {until(2), func(w *world) { require.Equal(w, []string{"a:1"}, w.visited) }},
 		"not one that does not answer":        {until(1.25), enters},
 		"not once the note says all is well": {until(2), former(6, 1), observes(trust.ReplicasAsked{Term: 1, Infos: map[string]probe.Info{
 			"a:1": "\nrole:slave\nmaster_replid:new1\nsync_partial_err:1",
@@ -183,7 +186,7 @@ func TestFloorAndCeilingFollowTheClock(t *testing.T) {
 			token(0), promotes("third"), clockAhead(-60), polls, floor(1001, start, second(1003)),
 		},
 		"a floor that is ahead of the clock must not leap again": {
-			knows, current(1, start, true), current(1, second(1), true), current(1, second(2), false),
+			knows, current(1, start, true), current(1, second(1.001), true), current(1, second(2), false),
 			silence(1), clockAhead(-60), polls, current(1, start, false),
 		},
 	})
@@ -237,9 +240,10 @@ func TestLossesAreSharedByNoteAndNotice(t *testing.T) {
 		"a step back does not lengthen a pause": {
 			notice(0), noticesEnd, until(10), clockAhead(-100), until(12), waitsUntil(30), newClient, polls, waitsUntil(30),
 		},
-		"a date in the future is now":  {notice(500), waitsUntil(30), until(5), suspects, polls, waitsUntil(30)},
-		"a loss is forgotten in a day": {notice(-86401), losses(0), jumpNotice(0, time.Second), notice(-86400), losses(2), until(1), jumpNotice(1, time.Minute), losses(1)},
-		"unless a lease lasts longer":  {holds(200_000), boots("new"), polls, silence(100_000), newClient, polls, waitsUntil(200_000)},
+		"a second ahead is no step back": {notice(-20), notice(1), waitsUntil(30)},
+		"a date in the future is now":    {notice(500), waitsUntil(30), until(5), suspects, polls, waitsUntil(30)},
+		"a loss is forgotten in a day":   {notice(-86401), losses(0), jumpNotice(0, time.Second), notice(-86400), losses(2), until(1), jumpNotice(1, time.Minute), losses(1)},
+		"unless a lease lasts longer":    {holds(200_000), boots("new"), polls, silence(100_000), newClient, polls, waitsUntil(200_000)},
 	}, knows)
 }
 

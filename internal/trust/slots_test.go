@@ -210,6 +210,7 @@ func TestAPromotedMasterWithoutANoteAsksAfterItsFormerMaster(t *testing.T) {
 		"or has yet to":                 {takesOver, has("a"), polls, asks("old1"), inSlot(1), waitsUntil(25)},
 		"it waits for one that is down": {takesOver, has(""), until(2), waitsUntil(30)},
 		"not in a new cluster":          {takesOver, polls, asksPeers(&trust.View{Assigned: true, History: formerMaster("new1")}), losses(0)},
+		"which its View tells":          {polls, func(w *world) { require.True(w, w.view.Assigned) }},
 		"not after another shard":       {takesOver, polls, asks("other"), losses(0)},
 		"not if it has a note":          {knows, takesOver, newClient, polls, asks("new1"), losses(0)},
 		"nor for a slot that came":      {knows, takesOver, polls, asksPeers(), imported, serves(4, "0-8000 9000"), polls, asks("new1"), losses(0)},
