@@ -66,6 +66,9 @@ func (s *sim) deploy() {
 		s.shards[0].AddSentinels(3, s.downAfter, age)
 	}
 	s.endpoint = s.shards[0].Endpoint()
+	if s.young && s.kind == quorum { // uptimes are in whole seconds, so to a new Client some servers come of age before the others
+		s.causes = append(s.causes, cause{span: span{s.ttl - age, s.ttl - age + 2*time.Second}})
+	}
 	s.configure(age)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/simredis"
+	"github.com/guard/guard/internal/timing"
 )
 
 // machine runs one process with a Client, or one after another.
@@ -50,6 +51,10 @@ func (s *sim) startMachines() (start time.Duration) {
 			s.strikeAfter(s.Between(35*time.Second, start-15*time.Second), f)
 			if f.name == "restart" { // no Client may have stayed to see the master confirmed, or its replicas come back
 				s.After(start, func() { s.mayPause(nil, otherReplica) })
+			}
+			// If a failover hides when that was, the idle Client knows only that it was after it last watched.
+			if left := 5*time.Second + timing.IdleAfter + timing.Watched - start; f.name == "restart" && s.is(withReplicas...) && left > 0 {
+				s.After(start, func() { s.mayCostHolds(nil, left) })
 			}
 		}
 	}

@@ -48,8 +48,27 @@ func (s *Survey) Merge() Merged {
 		}
 		holders = append(holders, p)
 	}
-	m.Members = append(newest(holders), waiters...)
+	m.Members = append(newest(holders), s.inTurn(waiters)...)
 	return m
+}
+
+// inTurn sorts waiters as they will be served, which the search for deadlocks relies on. Each waits at the
+// first server where it is queued, and has the grants of those before. So one that waits at a later server is ahead.
+func (s *Survey) inTurn(waiters []script.Member) []script.Member {
+	type place struct{ serversLeft, inQueue int }
+	places := map[string]place{} // zero for one that is queued nowhere
+	for n, i := range s.View.Order {
+		for inQueue, p := range s.members(i) {
+			if _, placed := places[p.Owner]; !placed && p.Token == 0 {
+				places[p.Owner] = place{len(s.View.Order) - n, inQueue}
+			}
+		}
+	}
+	slices.SortStableFunc(waiters, func(a, b script.Member) int {
+		x, y := places[a.Owner], places[b.Owner]
+		return cmp.Or(cmp.Compare(x.serversLeft, y.serversLeft), cmp.Compare(x.inQueue, y.inQueue))
+	})
+	return waiters
 }
 
 // sum returns an owner as its first server shows it, without a token. It also

@@ -61,9 +61,12 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 		"one stamp is what a release has left":      {snapshots{x(9, 9), {}, {}}, ""},
 		"unless a silent server may have the other": {snapshots{x(9, 9), {}}, "x9"},
 		"a leader has entered only with a stamp":    {snapshots{leader, leader, leader}, "x0"},
-		"waiters follow, in the first server's order": {snapshots{
+		"waiters follow, those at later servers first": {snapshots{
 			shows(writes("z", 0, 0), writes("y", 0, 0)), shows(writes("x", 7, 7), writes("y", 0, 0), writes("w", 0, 0)), x(7, 7),
-		}, "x7 z0 y0 w0"},
+		}, "x7 w0 z0 y0"},
+		"a grant on one server puts no waiter ahead on the next": {snapshots{
+			shows(reads("r", 5, 0), writes("z", 0, 0)), shows(reads("x", 7, 7), writes("w", 0, 0), reads("r", 0, 0)), shows(reads("x", 7, 7)),
+		}, "x7 w0 r0 z0"},
 		"readers share, in the order of tokens":    {snapshots{shows(reads("x", 8, 8), reads("y", 7, 7)), shows(reads("x", 8, 8))}, "y7 x8"},
 		"a later writer has followed a writer":     {snapshots{shows(writes("y", 9, 9)), x(7, 7)}, "y9"},
 		"a later reader too":                       {snapshots{shows(reads("y", 9, 9)), x(7, 7)}, "y9"},
