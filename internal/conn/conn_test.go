@@ -17,7 +17,7 @@ func TestDrainWaitsForAScriptThatMayHaveBeenWrittenWhole(t *testing.T) {
 		waits             time.Duration
 	}{
 		"a lone script that is cut short never runs": {1, 1, 0},
-		"the cut may be in the WAIT behind it":       {1, 2, serverTakes},
+		"the cut may be in the INFO behind it":       {1, 2, serverTakes},
 		"or in a second script":                      {2, 2, serverTakes},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"context"
-	"net"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,7 +14,7 @@ import (
 	"github.com/guard/guard/internal/simredis"
 )
 
-// hurried is a process whose callers send their own requests, to a modelled master whose replica counts.
+// hurried is a process that is busy enough for its callers to send their own requests, were it not for a replica. The servers are modelled.
 type hurried struct {
 	*env
 	*process
@@ -37,17 +35,12 @@ func hurriedWithReplica(t *testing.T, test func(*hurried)) {
 			h.shard = h.world.NewShard("A", 1, time.Hour)
 			h.replica, dial = h.shard.Replicas()[0], h.world.Dialer(&simredis.Process{Name: "app", Host: h.world.NewHost("app")})
 		})
-		var byCaller atomic.Bool
-		rdb := redis.NewClient(&redis.Options{Addr: h.shard.Master.Addr(), Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			return spyConn{conn, &byCaller}, err
-		}})
+		rdb := redis.NewClient(&redis.Options{Addr: h.shard.Master.Addr(), Dialer: dial})
 		t.Cleanup(func() { require.NoError(t, rdb.Close()) })
 		h.process = h.processOn(rdb)
 		for range 32 {
 			require.NoError(t, h.guard().WithLock(h.ctx, nothing))
 		}
-		require.True(t, byCaller.Load())
 		test(h)
 	})
 }
@@ -59,15 +52,15 @@ func (h *hurried) requireKeptOutButCancellable() {
 	began := time.Now()
 	time.AfterFunc(10*time.Millisecond, cancel)
 	require.ErrorIs(h, h.guard().WithLock(ctx, h.mustNotRun), context.Canceled)
-	assert.LessOrEqual(h, time.Since(began), 100*time.Millisecond)
+	assert.Equal(h, 10*time.Millisecond, time.Since(began))
 	require.NoError(h, h.guard().WithLock(h.ctx, nothing, guard.MaxWait(10*time.Second)), "the lock was left held")
 }
 
-func TestCallThatWaitsForAReplicaItselfCanStillBeCancelled(t *testing.T) {
+func TestBusyCallThatWaitsForAReplicaCanStillBeCancelled(t *testing.T) {
 	hurriedWithReplica(t, (*hurried).requireKeptOutButCancellable)
 }
 
-func TestCallThatSendsItsOwnRequestIsNotLetInByTheWrongReplica(t *testing.T) {
+func TestBusyCallIsNotLetInByTheWrongReplica(t *testing.T) {
 	hurriedWithReplica(t, func(h *hurried) {
 		h.world.Do(func() {
 			h.shard.SyncTime = time.Millisecond
@@ -78,19 +71,15 @@ func TestCallThatSendsItsOwnRequestIsNotLetInByTheWrongReplica(t *testing.T) {
 	})
 }
 
-func TestCallThatSendsItsOwnRequestWaitsOutASlowReplica(t *testing.T) {
+func TestBusyCallWaitsForASlowReplicaOnlyOnce(t *testing.T) {
 	hurriedWithReplica(t, func(h *hurried) {
-		const oneWay = 150 * time.Millisecond
-		value := guard.NewValue[int](h.Client, "value")
-		require.NoError(h, value.WithLock(h.ctx, increment)) // loads its scripts
-		var slowed time.Time
-		require.NoError(h, value.WithLock(h.ctx, func(n *int) error {
-			h.world.Do(func() { h.replica.Delay, slowed = oneWay, time.Now() })
-			return increment(n)
+		const lag = 400 * time.Millisecond
+		with := severalLocks(h.process)
+		h.world.Do(func() { h.replica.Delay = lag / 2 })
+		began := time.Now()
+		require.NoError(h, with(h.ctx, func(context.Context, int) error {
+			assert.InDelta(h, lag, time.Since(began), float64(10*time.Millisecond))
+			return nil
 		}))
-		assert.GreaterOrEqual(h, time.Since(slowed), 2*oneWay)
-		stored, err := value.Load(h.ctx)
-		require.NoError(h, err)
-		assert.Equal(h, 2, stored)
 	})
 }

@@ -308,3 +308,24 @@ func TestRefusedPingCostsNoFurtherConnections(t *testing.T) {
 	}
 	assert.Less(e, hellos.Load(), int32(15))
 }
+
+func TestBestEffortFlightDoesNotTakeARepeatedRequestForAnOutage(t *testing.T) {
+	simulated(t, func(e *env) {
+		runs := 0
+		p := e.busy()
+		flight := guard.NewFlight[int](p.Client, "flight", guard.KeepFor(time.Minute), guard.BestEffort())
+		do := func(key string) {
+			_, _, err := flight.Do(e.ctx, key, func(context.Context) (int, error) { runs++; return runs, nil })
+			require.NoError(e, err)
+		}
+		do("kept")
+		held := p.net.Trap(redistest.HoldReply, isAcquire)
+		time.AfterFunc(130*time.Millisecond, held.Release)
+		do("new")
+		e.wait(held.Sprung)
+		do("kept")
+		do("new")
+		assert.Equal(e, 2, runs)
+		assert.Zero(e, p.log.count("running locally"))
+	})
+}

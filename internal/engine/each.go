@@ -20,9 +20,10 @@ type Try struct {
 	Load script.Load
 
 	// What came of it.
-	Hold    *Hold
-	Record  script.Record
-	Trouble error // why there is no Record
+	Hold     *Hold
+	Record   script.Record
+	Trouble  error // why there is no Record
+	Repeated bool  // the Trouble is only that a slow request was sent again, and not that Redis fails
 
 	claim  store.Claim // nil once it has become the Hold
 	loaded *script.Loaded
@@ -154,7 +155,7 @@ func (t *Try) advance(retry bool) (pending bool) {
 	t.loaded = status.Answer.Loaded
 	t.over = status.State != lease.Asking || !errors.Is(status.Err, lease.ErrNoAnswer)
 	if t.loaded == nil {
-		t.Trouble = t.Call.GiveUp(nil, cmp.Or(status.Err, lease.ErrNoAnswer))
+		t.Trouble, t.Repeated = t.Call.GiveUp(nil, cmp.Or(status.Err, lease.ErrNoAnswer)), script.Repeated(status.Err)
 	} else if status.State == lease.Granted {
 		t.takeGrant(status.Answer)
 	}

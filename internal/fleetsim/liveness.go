@@ -44,7 +44,9 @@ func (c *caller) checkError(ctx context.Context, name string, err error) {
 		s.note("%s gets: %v", c.process.Name, err)
 	}
 	expected := slices.ContainsFunc(passing, func(kind error) bool { return errors.Is(err, kind) })
-	denied := errors.Is(err, guard.ErrDenied) && slices.ContainsFunc(s.denied, span{c.began, s.Now()}.overlaps)
+	// One server with another password and one that is set up wrongly may be a quorum's majority. Either may be named.
+	final := errors.Is(err, guard.ErrDenied) || errors.Is(err, guard.ErrInvalid) && s.spoiled
+	denied := final && slices.ContainsFunc(s.denied, span{c.began, s.Now()}.overlaps)
 	if !expected && !denied {
 		s.report(FinalError, "", "%s got for %s: %v", c.process.Name, name, err)
 	}

@@ -22,9 +22,9 @@ func (s *sim) startSideJob(busy context.Context, m *machine, start time.Duration
 }
 
 // startHurriedMachine may add a Client that is so busy that its callers send their own requests,
-// which they do only on a single master that is near. It takes many scripts, so few seeds have one.
+// which they do only on a near master without replicas. It takes many scripts, so few seeds have one.
 func (s *sim) startHurriedMachine(start time.Duration) {
-	if s.is(cluster, quorum) || s.Latency > time.Millisecond || s.result.Seed%3 != 0 {
+	if s.kind != single || s.Latency > time.Millisecond || s.result.Seed%3 != 0 {
 		return
 	}
 	m := s.newMachine("hurried")

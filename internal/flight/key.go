@@ -98,7 +98,7 @@ func (k *key[T]) beginTry() *engine.Try {
 
 func (k *key[T]) onTried(ctx context.Context, try *engine.Try) {
 	if try.Trouble != nil {
-		if !k.fallBack(ctx, try.Trouble) {
+		if try.Repeated || !k.fallBack(ctx, try.Trouble) {
 			k.state = queued // the ordinary wait deals with every kind of trouble
 		}
 		return

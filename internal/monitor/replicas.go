@@ -43,8 +43,15 @@ func (m *Monitor) Confirmation(view *View, need script.Ack, replicas int) Confir
 }
 
 // Confirm returns why a pipeline does not count, or nil. offset is the master's after it, if that is known.
-// It does no I/O. After trust.ErrInconclusive, TestReplicas has the last word.
-func (m *Monitor) Confirm(c Confirmation, replies []*redis.Cmd) (offset int64, verdict error) {
+func (m *Monitor) Confirm(c Confirmation, replies []*redis.Cmd, key string) (offset int64, verdict error) {
+	offset, verdict = m.judge(c, replies)
+	if errors.Is(verdict, trust.ErrInconclusive) { // the wrong replicas answered first
+		verdict = m.test(m.ctx, c.view, key, m.View().Acks)
+	}
+	return offset, verdict
+}
+
+func (m *Monitor) judge(c Confirmation, replies []*redis.Cmd) (offset int64, verdict error) {
 	wait, err := readWait(c, replies)
 	if errors.Is(err, trust.ErrMasterChanged) {
 		m.Suspect()
@@ -106,11 +113,6 @@ func explainWait(err error) error {
 	return fmt.Errorf("waiting for replicas, which Replicas(0) turns off: %w", err)
 }
 
-// TestReplicas returns why the pipelines that the View's master has answered so far do not count, or nil.
-func (m *Monitor) TestReplicas(view *View, key string) error {
-	return m.test(m.ctx, view, key, m.View().Acks)
-}
-
 // test makes a write that covers everything the master has run so far, and waits for replicas to have it.
 func (m *Monitor) test(ctx context.Context, view *View, fallbackKey string, replicas int) error {
 	c := m.Confirmation(view, script.AckWrite, replicas)
@@ -122,7 +124,7 @@ func (m *Monitor) test(ctx context.Context, view *View, fallbackKey string, repl
 	if err != nil {
 		return fmt.Errorf("asking the replicas: %s", err.Error()) // as text, since it is not the caller's own error
 	}
-	_, verdict := m.Confirm(c, replies[1:])
+	_, verdict := m.judge(c, replies[1:])
 	return verdict
 }
 

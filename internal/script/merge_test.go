@@ -149,3 +149,13 @@ func TestMergedCallsOfSeveralLocksGrantEachOnlyOnceAndOnlyIfItIsFree(t *testing.
 		}
 	})
 }
+
+func TestMergedCallsAreAllHandedBackIfTheirLocksCannotBeDeleted(t *testing.T) {
+	s := newServer(realRedis(t))
+	held, other := exclusive(script.Mutex, "1"), exclusive(script.Mutex, "2")
+	other.Key = "other"
+	s.acquire(t, held, script.Granted)
+	require.NoError(t, s.Do(t.Context(), "acl", "setuser", "default", "-del").Err())
+	require.Empty(t, s.express(t, held.Release(0, 0), other.Acquire(process)))
+	require.Zero(t, s.Exists(t.Context(), other.Key).Val())
+}

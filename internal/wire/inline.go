@@ -50,7 +50,8 @@ func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) 
 // beginInline returns a trip with no calls yet, if Redis will most likely answer at once. finishInline must follow.
 func (m *master) beginInline(now time.Time) (trip inlineTrip, quick bool) {
 	view := m.monitor.View()
-	if !view.Fresh(now) {
+	// A WAIT may be slow for a good reason. To give up on it and send again would double that time.
+	if !view.Fresh(now) || view.Needed > 0 {
 		return trip, false
 	}
 	c := m.pool.GetQuick(now)

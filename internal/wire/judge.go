@@ -2,7 +2,6 @@ package wire
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/conn"
@@ -67,26 +66,6 @@ type judgement struct {
 	replicated bool
 	unacked    error
 	offset     int64 // the master's after it, if known
-}
-
-// inconclusive reports whether the wrong replicas have answered first, so that it takes another round trip to tell.
-func (j *judgement) inconclusive() bool { return errors.Is(j.unacked, trust.ErrInconclusive) }
-
-// conclude hands over the replies to a batch.
-func (j *judgement) conclude(calls []script.Call, results []conn.Result) {
-	if j.inconclusive() {
-		j.unacked = j.monitor.TestReplicas(j.view, calls[0].Args[0])
-	}
-	j.answered = time.Now()
-	for i := range calls {
-		j.judge(&calls[i], results[i])
-	}
-}
-
-// concludeInBackground is for a caller in a hurry, who must be free to see its context end.
-func (j *judgement) concludeInBackground(b *conn.Batch) {
-	later, calls, results := *j, slices.Clone(b.Calls), slices.Clone(b.Results)
-	j.spawn(func() { later.conclude(calls, results) })
 }
 
 // judge hands over a call's reply, with what it means for the call's ticket.

@@ -99,12 +99,11 @@ func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
 	j := judgement{master: m, view: view, resent: c.MayResend(), replicated: confirms}
 	m.pool.Put(c)
 	if confirms && slices.ContainsFunc(b.Results, func(r conn.Result) bool { return r.Err == nil }) {
-		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies)
+		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies, b.Calls[0].Args[0])
 	}
-	if b.Hurry && j.inconclusive() {
-		j.concludeInBackground(b)
-	} else {
-		j.conclude(b.Calls, b.Results)
+	j.answered = time.Now()
+	for i := range b.Calls {
+		j.judge(&b.Calls[i], b.Results[i])
 	}
 }
 
