@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestDrainWaitsForAScriptThatMayHaveBeenWrittenWhole(t *testing.T) {
@@ -33,7 +34,7 @@ func TestDrainWaitsForAScriptThatMayHaveBeenWrittenWhole(t *testing.T) {
 			began := time.Now()
 			assert.True(t, overdue.Drain(), title)
 			assert.Equal(t, c.waits, time.Since(began), title)
-			assert.NoError(t, near.Close())
+			require.NoError(t, near.Close())
 			synctest.Wait()
 		})
 	}
