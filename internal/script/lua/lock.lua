@@ -259,6 +259,14 @@ local function raiseTo(floor)
   if floor >= micros then lock.last = math.max(lock.last, floor) end
 end
 
+local function fits(o) return lock.used + o.weight <= o.limit end
+
+-- grant makes a holder of an owner that fits, and that nobody is ahead of.
+local function grant(o)
+  lock.used, lock.last = lock.used + o.weight, math.max(lock.last + 1, micros)
+  o.token = lock.last
+end
+
 -- admit is the only place where a queued owner becomes a holder. It leaves
 -- deadlines alone, so a late message cannot make a client trust a ticket longer.
 local function admit()
@@ -271,10 +279,9 @@ local function admit()
       dropDeadline(first)
       removeTicket(first)
       tell(first, 'gone')
-    elseif lock.used + o.weight <= o.limit then
+    elseif fits(o) then
       dequeue(o)
-      lock.used, lock.last = lock.used + o.weight, math.max(lock.last + 1, micros)
-      o.token = lock.last
+      grant(o)
       for id in string.gmatch(o.waiting, '[^,]+') do tell(getTicket(id), 'granted', o.token) end
       o.waiting = ''
       putOwner(o)

@@ -29,9 +29,14 @@ local function ask(field, request, floor, mode, other)
     -- An owner that holds has had its turn at the head, so its place is the head.
     local peer = other and getOwner(other)
     local before = peer and peer.token == 0 and peer or not peer and mode ~= 'topup' and getOwner(lock.tail)
-    if mode == 'try' and (before or lock.used + request.weight > request.limit) then return nil, 'busy' end
     o = newOwner(request, field)
-    enqueue(o, before)
+    if not before and fits(o) then
+      grant(o)
+    elseif mode == 'try' then
+      return nil, 'busy'
+    else
+      enqueue(o, before)
+    end
   elseif o.token > 0 then
     if request.weight > o.weight then return nil, 'deadlock' end
   elseif mode == 'try' then
