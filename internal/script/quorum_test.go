@@ -21,6 +21,9 @@ func (m *model) stamp(r *script.Request, token int64, s script.Stamp) bool {
 	if t == nil || t.kept || t.owner.token != token {
 		return false
 	}
+	if r.Reenter != 0 { // a reader inside a writer does not downgrade it
+		s.Weight = r.Limit
+	}
 	t.stamp, t.owner.weight, m.floor = max(t.stamp, s.Token), min(t.owner.weight, s.Weight), max(m.floor, s.Token)
 	m.settle()
 	return true
