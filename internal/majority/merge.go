@@ -52,21 +52,37 @@ func (s *Survey) Merge() Merged {
 	return m
 }
 
-// inTurn sorts waiters as they will be served, which the search for deadlocks relies on. Each waits at the
-// first server where it is queued, and has the grants of those before. So one that waits at a later server is ahead.
+// inTurn sorts waiters as they will be served, which the search for deadlocks relies on. Each is taken to wait at the
+// first server where it is queued, with the grants of those before. So one that waits at a later server is ahead.
 func (s *Survey) inTurn(waiters []script.Member) []script.Member {
-	type place struct{ serversLeft, inQueue int }
-	places := map[string]place{} // zero for one that is queued nowhere
+	type place struct {
+		serversLeft, inQueue int // zero if it is queued nowhere
+		firstServer, tickets int
+	}
+	servers, places := len(s.View.Order), map[string]place{}
 	for n, i := range s.View.Order {
-		for inQueue, p := range s.members(i) {
-			if _, placed := places[p.Owner]; !placed && p.Token == 0 {
-				places[p.Owner] = place{len(s.View.Order) - n, inQueue}
+		for inQueue, member := range s.members(i) {
+			p := places[member.Owner]
+			if p.tickets == 0 {
+				p.firstServer = n
 			}
+			if p.serversLeft == 0 && member.Token == 0 {
+				p.serversLeft, p.inQueue = servers-n, inQueue
+			}
+			p.tickets++
+			places[member.Owner] = p
 		}
+	}
+	turn := func(p place) int {
+		// A live request skips only a minority, and waits somewhere until it has a majority.
+		if leftBehind := p.firstServer >= Of(servers) || p.serversLeft == 0 && p.tickets < Of(servers); leftBehind {
+			return servers + 1
+		}
+		return p.serversLeft
 	}
 	slices.SortStableFunc(waiters, func(a, b script.Member) int {
 		x, y := places[a.Owner], places[b.Owner]
-		return cmp.Or(cmp.Compare(x.serversLeft, y.serversLeft), cmp.Compare(x.inQueue, y.inQueue))
+		return cmp.Or(cmp.Compare(turn(x), turn(y)), cmp.Compare(x.inQueue, y.inQueue))
 	})
 	return waiters
 }

@@ -67,6 +67,12 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 		"a grant on one server puts no waiter ahead on the next": {snapshots{
 			shows(reads("r", 5, 0), writes("z", 0, 0)), shows(reads("x", 7, 7), writes("w", 0, 0), reads("r", 0, 0)), shows(reads("x", 7, 7)),
 		}, "x7 w0 r0 z0"},
+		"a ticket that was left in the last queue comes last": {snapshots{
+			shows(writes("x", 7, 7), writes("y", 0, 0)), x(7, 7), shows(writes("x", 7, 7), writes("left", 0, 0)),
+		}, "x7 y0 left0"},
+		"and so does a grant that was left on one server": {snapshots{
+			shows(writes("x", 7, 7), writes("y", 0, 0)), shows(writes("left", 5, 0)), x(7, 7),
+		}, "x7 y0 left0"},
 		"readers share, in the order of tokens":    {snapshots{shows(reads("x", 8, 8), reads("y", 7, 7)), shows(reads("x", 8, 8))}, "y7 x8"},
 		"a later writer has followed a writer":     {snapshots{shows(writes("y", 9, 9)), x(7, 7)}, "y9"},
 		"a later reader too":                       {snapshots{shows(reads("y", 9, 9)), x(7, 7)}, "y9"},
