@@ -3,6 +3,7 @@ package conn
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/script"
@@ -40,19 +41,20 @@ type QueueConfig struct {
 // Queue hands calls to its workers in order of arrival, as many at a time as are ready.
 type Queue struct {
 	QueueConfig
-	work chan struct{} // one signal wakes one idle worker
+	work    chan struct{} // one signal wakes one idle worker
+	crowded atomic.Bool   // written under mu
 
-	mu       sync.Mutex
-	calls    []script.Call
-	workers  int
-	idle     int  // workers that are parked, and have no signal coming
-	coming   bool // a worker is getting ready to take the next batch
-	held     int  // by Hold
-	finished bool // a batch has, since the watchdog was set
-	lastTook time.Duration
-	expected int // calls, if all callers of the last batch come back
-	watchdog *time.Timer
-	crowded  time.Time // when more than a few calls were last queued
+	mu        sync.Mutex
+	calls     []script.Call
+	workers   int
+	idle      int  // workers that are parked, and have no signal coming
+	coming    bool // a worker is getting ready to take the next batch
+	held      int  // by Hold
+	finished  bool // a batch has, since the watchdog was set
+	lastTook  time.Duration
+	expected  int // calls, if all callers of the last batch come back
+	watchdog  *time.Timer
+	crowdedAt time.Time // when more than a few calls were last queued
 }
 
 // NewQueue starts nothing.
@@ -66,7 +68,8 @@ func (q *Queue) Add(call script.Call) {
 	defer q.mu.Unlock()
 	q.calls = append(q.calls, call)
 	if len(q.calls) == fewCalls+1 {
-		q.crowded = time.Now()
+		q.crowdedAt = time.Now()
+		q.crowded.Store(true)
 	}
 	if q.batchReady() {
 		q.summon(q.Workers)
@@ -91,12 +94,8 @@ func (q *Queue) Hold() (letGo func()) {
 	}
 }
 
-// Crowded reports whether calls have lately come many at a time.
-func (q *Queue) Crowded(now time.Time) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return now.Sub(q.crowded) < timing.Quick
-}
+// Crowded reports whether calls were coming many at a time when a worker last took a batch, or have since.
+func (q *Queue) Crowded() bool { return q.crowded.Load() }
 
 // Join returns the few calls that are waiting, and then the given one, for a caller who will send them itself. It reuses spare.
 func (q *Queue) Join(spare []script.Call, call *script.Call) []script.Call {
@@ -166,6 +165,7 @@ func (q *Queue) run() {
 		defer q.mu.Unlock()
 		q.yieldToCallers()
 		batch, began, q.coming = q.take(batch[:0]), time.Now(), false
+		q.crowded.Store(began.Sub(q.crowdedAt) < timing.Quick)
 		q.summon(q.Workers)
 		return batch
 	}

@@ -14,41 +14,49 @@ import (
 	"github.com/guard/guard/internal/script"
 )
 
-// whileRedisServes returns the context under which delegates ask Redis, and has their groups told
-// what is in the way. For a best-effort call it ends at the first trouble. stop turns the error
-// that this causes into that trouble's.
-func (c *caller[T]) whileRedisServes(ctx context.Context, keys ...*key[T]) (asking context.Context, stop func(error) error) {
-	var (
-		trouble atomic.Pointer[error]
-		cancel  = func() {}
-		groups  = make([]*group, len(keys))
-	)
+// request is a time in which delegates ask Redis, and their groups are told what is in the way.
+type request[T any] struct {
+	keys    []*key[T]
+	cancel  context.CancelFunc // nil unless the call is best-effort
+	trouble atomic.Pointer[error]
+}
+
+// beginRequest returns the context under which to ask. For a best-effort call it ends at the first trouble.
+func (c *caller[T]) beginRequest(ctx context.Context, keys ...*key[T]) (context.Context, *request[T]) {
+	r := &request[T]{keys: keys}
 	if c.BestEffort {
-		ctx, cancel = context.WithCancel(ctx)
+		ctx, r.cancel = context.WithCancel(ctx)
 	}
-	onObstacle := func(obstacle error) {
-		if c.BestEffort && !errors.Is(obstacle, line.ErrHeld) {
-			trouble.CompareAndSwap(nil, &obstacle)
-			cancel()
-			return
-		}
-		for _, g := range groups {
-			g.report(obstacle)
-		}
+	onObstacle := r.onObstacle
+	for _, k := range keys {
+		k.call.OnObstacle = onObstacle
 	}
-	for i, k := range keys {
-		groups[i], k.call.OnObstacle = k.group, onObstacle
+	return ctx, r
+}
+
+func (r *request[T]) onObstacle(obstacle error) {
+	if r.cancel != nil && !errors.Is(obstacle, line.ErrHeld) {
+		r.trouble.CompareAndSwap(nil, &obstacle)
+		r.cancel()
+		return
 	}
-	return ctx, func(err error) error {
-		cancel()
-		for _, k := range keys {
-			k.call.OnObstacle = nil
-		}
-		if obstacle := trouble.Load(); err != nil && obstacle != nil {
-			return keys[0].call.GiveUp(nil, *obstacle)
-		}
-		return err
+	for _, k := range r.keys {
+		k.group.report(obstacle)
 	}
+}
+
+// end returns the request's error, which is the trouble's if that has ended it.
+func (r *request[T]) end(err error) error {
+	if r.cancel != nil {
+		r.cancel()
+	}
+	for _, k := range r.keys {
+		k.call.OnObstacle = nil
+	}
+	if obstacle := r.trouble.Load(); err != nil && obstacle != nil {
+		return r.keys[0].call.GiveUp(nil, *obstacle)
+	}
+	return err
 }
 
 // excuses reports whether err is trouble with Redis, and the call one that goes on without it.

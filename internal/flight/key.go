@@ -146,7 +146,7 @@ func (k *key[T]) follow(ctx context.Context) error {
 
 // queue waits for the lock or the end of the run, and reads again.
 func (k *key[T]) queue(ctx context.Context) (err error) {
-	asking, stop := k.whileRedisServes(ctx, k)
+	asking, request := k.beginRequest(ctx, k)
 	var record script.Record
 	read := func() (err error) {
 		k.latest = k.beginReading()
@@ -158,7 +158,7 @@ func (k *key[T]) queue(ctx context.Context) (err error) {
 	} else {
 		k.hold, err = k.call.AcquireAndRead(asking, read)
 	}
-	err = stop(err)
+	err = request.end(err)
 	if err == nil {
 		k.onRead(record)
 	} else if !k.fallBack(ctx, err) {

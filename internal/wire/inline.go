@@ -23,11 +23,10 @@ type inlineTrip struct {
 
 // sendInline reports whether the caller has sent its call itself, with the few that were waiting.
 func (m *master) sendInline(call *script.Call) bool {
-	now := time.Now()
-	if call.Bytes > script.Small || m.queue.Crowded(now) {
+	if call.Bytes > script.Small || m.queue.Crowded() {
 		return false
 	}
-	trip, quick := m.beginInline(now)
+	trip, quick := m.beginInline()
 	if quick {
 		trip.batch.Calls = m.queue.Join(trip.batch.Calls, call)
 		m.finishInline(trip)
@@ -39,7 +38,7 @@ func (m *master) sendInline(call *script.Call) bool {
 func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) {
 	defer m.queue.Hold()()
 	if send() {
-		trip, quick = m.beginInline(time.Now())
+		trip, quick = m.beginInline()
 	}
 	if quick {
 		trip.batch.Calls = m.queue.TakeGathered(trip.batch.Calls)
@@ -48,8 +47,8 @@ func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) 
 }
 
 // beginInline returns a trip with no calls yet, if Redis will most likely answer at once. finishInline must follow.
-func (m *master) beginInline(now time.Time) (trip inlineTrip, quick bool) {
-	view := m.monitor.View()
+func (m *master) beginInline() (trip inlineTrip, quick bool) {
+	now, view := time.Now(), m.monitor.View()
 	// A WAIT may be slow for a good reason. To give up on it and send again would double that time.
 	if !view.Fresh(now) || view.Needed > 0 {
 		return trip, false

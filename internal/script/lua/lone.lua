@@ -1,8 +1,7 @@
 -- The short paths of a lock that has one ticket and no queue.
 
--- loneClock returns the time in microseconds, and how the header of a lock that is granted then begins.
-local function loneClock()
-  local time = redis.call('time')
+-- loneClock returns a reply of TIME in microseconds, and how the header of a lock that is granted then begins.
+local function loneClock(time)
   return time[1] * 1000000 + time[2], '1 lone ' .. time[1] .. ' ' .. time[2] .. ' '
 end
 
