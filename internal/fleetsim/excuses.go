@@ -57,7 +57,11 @@ func filter(facts []*simredis.Fact, keep func(*simredis.Fact) bool) []*simredis.
 // wasErased takes a majority on a quorum, where a clock that leaps ahead also expires what its server has.
 func (s *sim) wasErased(facts []*simredis.Fact) bool {
 	if s.kind == quorum {
-		return 2*serversOf(filter(facts, func(f *simredis.Fact) bool { return f.Erased || f.Step > 0 })) > len(s.shards)
+		erasures := filter(facts, func(f *simredis.Fact) bool { return f.Erased || f.Step > 0 })
+		for _, server := range s.wiped { // the others go on before it is back
+			erasures = append(erasures, &simredis.Fact{Server: server})
+		}
+		return 2*serversOf(erasures) > len(s.shards)
 	}
 	return slices.ContainsFunc(facts, func(f *simredis.Fact) bool { return f.Erased })
 }

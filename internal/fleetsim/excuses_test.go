@@ -112,3 +112,14 @@ func TestPartitionIsExcusedOnlyIfLongAndWithoutAReferee(t *testing.T) {
 	assert.Empty(t, judge(t, replicated, 1, serveOnFor(12*time.Second)))
 	assert.Empty(t, judge(t, sentinel, 1, serveOnFor(16*time.Second)))
 }
+
+func TestQuorumIsErasedOnlyOnceMostServersHaveLostTheirData(t *testing.T) {
+	a, b := &simredis.Server{}, &simredis.Server{}
+	bootedEmpty := []*simredis.Fact{{Kind: simredis.Restart, Server: a, Erased: true}}
+	s := &sim{deployment: deployment{kind: quorum, shards: make([]*simredis.Shard, 3)}}
+	require.False(t, s.wasErased(bootedEmpty))
+	s.wiped = []*simredis.Server{a}
+	require.False(t, s.wasErased(bootedEmpty), "a server counts once")
+	s.wiped = []*simredis.Server{b}
+	require.True(t, s.wasErased(bootedEmpty), "also while it is down")
+}

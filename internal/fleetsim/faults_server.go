@@ -19,7 +19,13 @@ func (s *sim) takeDown(server *simredis.Server, d time.Duration) {
 	if disk != simredis.Empty && chance(s.Rand, 40) {
 		loading = s.Between(0, 2*time.Second)
 	}
-	s.After(d, func() { server.Boot(disk, loading) })
+	if disk != simredis.AllData {
+		s.wiped = append(s.wiped, server)
+	}
+	s.After(d, func() {
+		server.Boot(disk, loading)
+		s.wiped = slices.DeleteFunc(s.wiped, func(other *simredis.Server) bool { return other == server })
+	})
 }
 
 // mayFail declares the cause for a server that is out of action for d, and that may come back empty.

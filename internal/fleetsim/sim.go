@@ -61,9 +61,10 @@ type sim struct {
 	workers   sync.WaitGroup
 
 	causes      []cause
-	calm        time.Duration // when the last fault ends
-	repairs     int           // those that are not finished
-	denied      []span        // when passwords were wrong
+	calm        time.Duration      // when the last fault ends
+	repairs     int                // those that are not finished
+	denied      []span             // when passwords were wrong
+	wiped       []*simredis.Server // those that are down, and will boot without some of their data
 	clocksApart bool
 	moved       bool // a server has changed its address
 	spoiled     bool // a server has been set up wrongly
