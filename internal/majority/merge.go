@@ -52,21 +52,25 @@ func (s *Survey) Merge() Merged {
 	return m
 }
 
-// inTurn sorts waiters as they will be served, which the search for deadlocks relies on. Each is taken to wait at the
-// first server where it is queued, with the grants of those before. So one that waits at a later server is ahead.
+// inTurn sorts waiters as they will be served, which the search for deadlocks relies on. Each waits at the
+// last server where it is queued, having got or skipped those before. So one that waits at a later server is ahead.
 func (s *Survey) inTurn(waiters []script.Member) []script.Member {
 	type place struct {
 		serversLeft, inQueue int // zero if it is queued nowhere
-		firstServer, tickets int
+		skipped, tickets     int // of the servers that have answered; skipped ones come before its first ticket
 	}
 	servers, places := len(s.View.Order), map[string]place{}
+	silent := 0 // a request may have a ticket on each of these
 	for n, i := range s.View.Order {
+		if s.Snapshots[i] == nil {
+			silent++
+		}
 		for inQueue, member := range s.members(i) {
 			p := places[member.Owner]
 			if p.tickets == 0 {
-				p.firstServer = n
+				p.skipped = n - silent
 			}
-			if p.serversLeft == 0 && member.Token == 0 {
+			if member.Token == 0 {
 				p.serversLeft, p.inQueue = servers-n, inQueue
 			}
 			p.tickets++
@@ -75,7 +79,7 @@ func (s *Survey) inTurn(waiters []script.Member) []script.Member {
 	}
 	turn := func(p place) int {
 		// A live request skips only a minority, and waits somewhere until it has a majority.
-		if leftBehind := p.firstServer >= Of(servers) || p.serversLeft == 0 && p.tickets < Of(servers); leftBehind {
+		if leftBehind := p.skipped >= Of(servers) || p.serversLeft == 0 && p.tickets+silent < Of(servers); leftBehind {
 			return servers + 1
 		}
 		return p.serversLeft

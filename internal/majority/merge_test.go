@@ -63,7 +63,7 @@ func TestMergeFindsHoldersAndWaiters(t *testing.T) {
 		"a leader has entered only with a stamp":    {snapshots{leader, leader, leader}, "x0"},
 		"waiters follow, those at later servers first": {snapshots{
 			shows(writes("z", 0, 0), writes("y", 0, 0)), shows(writes("x", 7, 7), writes("y", 0, 0), writes("w", 0, 0)), x(7, 7),
-		}, "x7 w0 z0 y0"},
+		}, "x7 y0 w0 z0"},
 		"a grant on one server puts no waiter ahead on the next": {snapshots{
 			shows(reads("r", 5, 0), writes("z", 0, 0)), shows(reads("x", 7, 7), writes("w", 0, 0), reads("r", 0, 0)), shows(reads("x", 7, 7)),
 		}, "x7 w0 r0 z0"},
