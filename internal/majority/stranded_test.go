@@ -50,6 +50,13 @@ func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
 		"a slow server is better": {
 			queued, slow("b"), behind("a", lease.Queued, script.Queued), then("open bc, changed"),
 		},
+		"and it stays at the slow one": {
+			queued, slow("a"), then("open bc, changed"), behind("b", lease.Queued, script.Queued), then("return bc, changed"), then(""), then(""),
+		},
+		"until that is well again": {
+			queued, slow("a"), then("open bc, changed"), behind("b", lease.Queued, script.Queued), then("return bc, changed"),
+			well("a"), then(""), grant("a", 7), then("open bc, changed"),
+		},
 		"it goes back once the holder has gone": {
 			asking, behind("a", lease.Queued, script.Queued), queue("b"), then("return c, changed"), queue("a"), then("return b"),
 		},

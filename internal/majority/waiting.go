@@ -169,8 +169,11 @@ func (s *step) mayTryAgain(v *vote, granted int) bool {
 
 func (s *step) queue(at int) {
 	for _, later := range s.view.Order[slices.Index(s.view.Order, at)+1:] {
+		// If it forgot this, the claim would leave a slow server for the later one and come back, again and again.
+		v := &s.votes[later]
+		stranded := s.slow(at) && (v.ticket.Answer.Stranded || v.refusal.Stranded)
 		s.giveBack(later)
-		s.votes[later].refusal = script.Answer{}
+		v.refusal = script.Answer{Stranded: stranded}
 	}
 	s.straggleUntil, s.inquiry = time.Time{}, nil
 	s.suspectWhileQueued(at)
