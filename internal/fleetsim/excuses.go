@@ -1,6 +1,7 @@
 package fleetsim
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -41,6 +42,8 @@ func (s *sim) excuse(check Check, l *lock, earlier, later call) Excuse {
 	case s.hasProvider() && slices.ContainsFunc(promotions, func(f *simredis.Fact) bool { return f.Until > max(f.At, f.Dropped) }):
 		return NoReferee
 	case s.hasProvider() && slices.ContainsFunc(promotions, s.servedEmpty):
+		return OtherServers
+	case check == TwoHolders && s.hasProvider() && wasLedAstray(facts, earlier):
 		return OtherServers
 	case (check == LostStore || check == EarlyEntry) && s.wasErased(facts):
 		return Erased
@@ -110,6 +113,29 @@ func (s *sim) servedEmpty(promotion *simredis.Fact) bool {
 	})
 }
 
+// wasLedAstray reports whether a promoted master booted empty, and the holder never got there. It did
+// dial while others were waiting there for signs of a restart, but DNS led it to the replaced master.
+func wasLedAstray(facts []*simredis.Fact, holder call) bool {
+	return slices.ContainsFunc(facts, func(restart *simredis.Fact) bool {
+		if restart.Kind != simredis.Restart || !restart.Erased || restart.Run.FoundData || restart.Run.Visits[holder.process.Process] != nil {
+			return false
+		}
+		return slices.ContainsFunc(facts, func(f *simredis.Fact) bool {
+			succeeded := f.Kind == simredis.Promotion && f.Server == restart.Server && f.At < restart.At
+			return succeeded && f.Replaced.ConnectedSince(holder.process.Process, firstReached(restart.Run))
+		})
+	})
+}
+
+// firstReached returns when any Client first reached a run, which is never if none has.
+func firstReached(run *simredis.Run) time.Duration {
+	reached := time.Duration(math.MaxInt64)
+	for _, visit := range run.Visits {
+		reached = min(reached, visit.First)
+	}
+	return reached
+}
+
 // wasBroken reports whether a Break could have met the call's grant.
 func (s *sim) wasBroken(l *lock, c call) bool {
 	return slices.ContainsFunc(l.breaks, func(b *span) bool { return c.began <= b.until && c.entered <= b.until+s.ttl })
@@ -134,9 +160,8 @@ func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
 // others had reached it, and no Client that knew the old one got there in time.
 func (s *sim) wentUnseen(restart *simredis.Fact, holder, newcomer call) bool {
 	const wordTakes = 1200 * time.Millisecond // a Client looks for notices once a second
-	run, reached := restart.Run, newcomer.entered
+	run, reached := restart.Run, min(firstReached(restart.Run), newcomer.entered)
 	for process, visit := range run.Visits {
-		reached = min(reached, visit.First)
 		inTime := process == newcomer.process.Process || visit.First+wordTakes < newcomer.entered
 		if inTime && visit.Last > visit.First && knew(process, run.Earlier) {
 			return false

@@ -123,3 +123,26 @@ func TestQuorumIsErasedOnlyOnceMostServersHaveLostTheirData(t *testing.T) {
 	s.wiped = []*simredis.Server{b}
 	require.True(t, s.wasErased(bootedEmpty), "also while it is down")
 }
+
+func TestEmptySuccessorIsExcusedOnlyIfTheHolderDialledInVain(t *testing.T) {
+	holderDials := func(dial func(s *story, replaced *simredis.Server)) func(*story) {
+		return func(s *story) {
+			replaced := s.master
+			s.master = s.replica()
+			s.Do(s.master.Promote)
+			time.Sleep(time.Second)
+			s.restart(simredis.Empty)
+			dial(s, replaced)
+		}
+	}
+	astray := func(s *story, replaced *simredis.Server) {
+		s.master = replaced
+		s.runScript(s.holder)
+	}
+	assert.Equal(t, OtherServers, judge(t, replicated, 1, holderDials(astray)))
+	assert.Empty(t, judge(t, replicated, 1, holderDials(func(*story, *simredis.Server) {})), "it did not dial")
+	assert.Empty(t, judge(t, replicated, 1, holderDials(func(s *story, replaced *simredis.Server) {
+		s.runScript(s.holder)
+		astray(s, replaced)
+	})), "it has been there")
+}

@@ -60,6 +60,7 @@ type Run struct {
 	Copied    time.Duration // when a replica first came for a copy; 0 if none has
 	Visits    map[*Process]*Visit
 
+	connected    map[*Process]time.Duration // when each last began a connection
 	id           string
 	clockAtStart time.Time
 	importedUpTo int64 // its offset after the last key that migrated to it
@@ -75,6 +76,9 @@ type Visit struct {
 }
 
 func (s *Server) visit(p *Process, name string) {
+	if name == "hello" {
+		s.run.connected[p] = s.world.Now()
+	}
 	if name == "hello" || name == "client" || s.Shard == nil {
 		return
 	}
@@ -100,6 +104,12 @@ func (s *Server) visit(p *Process, name string) {
 func (s *Server) VisitedBefore(p *Process, at time.Duration) bool {
 	v := s.run.Visits[p]
 	return v != nil && v.First < at
+}
+
+// ConnectedSince reports whether a process has begun a connection to the server's present run since a time.
+func (s *Server) ConnectedSince(p *Process, at time.Duration) bool {
+	last, has := s.run.connected[p]
+	return has && last >= at
 }
 
 func (s *Server) used() bool {

@@ -103,7 +103,7 @@ func (s *Server) talksTo(other *Server) bool {
 
 func (s *Server) start() {
 	s.up, s.off, s.paused = true, false, false
-	s.run = &Run{id: s.world.newID(), Started: s.world.Now(), clockAtStart: s.clock(), Earlier: s.run, Visits: map[*Process]*Visit{}}
+	s.run = &Run{id: s.world.newID(), Started: s.world.Now(), clockAtStart: s.clock(), Earlier: s.run, Visits: map[*Process]*Visit{}, connected: map[*Process]time.Duration{}}
 	s.keys, s.scripts = keyspace{}, map[string]*script{}
 	s.replication = replication{replID: s.world.newID(), formerOffset: -1}
 }
