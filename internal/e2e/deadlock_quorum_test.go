@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/redistest"
 )
@@ -15,6 +17,12 @@ type behindWriter struct {
 	servers                []*member // in their order
 	holder, reader, writer *peer
 	holding, reading       *nesting
+}
+
+// newBehindWriter gives all a long TTL, so that no ticket that is left behind expires during a test.
+func newBehindWriter(q *quorum) *behindWriter {
+	long := guard.TTL(time.Minute)
+	return &behindWriter{quorum: q, servers: q.inOrder(), holder: q.warmPeer(long), reader: q.warmPeer(long), writer: q.warmPeer(long)}
 }
 
 // The time between steps is for a request to skip a server, or to reach a queue.
@@ -30,6 +38,16 @@ func (c *behindWriter) enter() {
 func (c *behindWriter) queueWriter() {
 	c.start(c.a(c.writer).WithLockContext).outside().leave()
 	time.Sleep(toQueue)
+}
+
+// strandWriter leaves another writer's grant on one server, for 10 s.
+func (c *behindWriter) strandWriter(at *member, hold time.Duration) {
+	p := c.warmPeer(guard.TTL(10 * time.Second))
+	lease, err := guard.NewRWMutex(p.Client, "a").Lock(c.ctx)
+	require.NoError(c, err)
+	time.Sleep(hold)
+	p.to[at].Down()
+	require.NoError(c, lease.Unlock())
 }
 
 func (c *behindWriter) queueReader() {
@@ -57,14 +75,16 @@ func TestDeadlockBehindAWriterIsFoundWhereverItsTicketsAre(t *testing.T) {
 			link.Delay(slow)
 			link.Stall(redistest.None)
 		},
-		"the reader cannot see the one that waits": func(c *behindWriter) {
-			c.reader.to[c.servers[1]].Down()
-			c.holder.to[c.servers[0]].Down()
-			time.Sleep(toNotice)
+		"the reader has left one of its own on the last server": func(c *behindWriter) {
+			c.strandWriter(c.servers[2], 200*time.Millisecond)
 			c.enter()
 			c.queueWriter()
-			c.holder.to[c.servers[0]].Heal()
-			c.queueReader()
+			c.reader.to[c.servers[0]].Delay(40 * time.Millisecond)
+			c.reading.proceed()
+			time.Sleep(20 * time.Millisecond) // it has queued there, and has yet to hear from the first
+			c.reader.to[c.servers[2]].Down()
+			c.reader.to[c.servers[0]].Heal()
+			time.Sleep(toQueue)
 		},
 		"the reader cannot see the one that is granted": func(c *behindWriter) {
 			c.reader.to[c.servers[1]].Down()
@@ -81,10 +101,22 @@ func TestDeadlockBehindAWriterIsFoundWhereverItsTicketsAre(t *testing.T) {
 	} {
 		t.Run(title, func(t *testing.T) {
 			simulatedQuorum(t, 3, func(q *quorum) {
-				c := &behindWriter{quorum: q, servers: q.inOrder(), holder: q.warmPeer(), reader: q.warmPeer(), writer: q.warmPeer()}
+				c := newBehindWriter(q)
 				play(c)
 				q.requireOneVictim([]string{"a", "b"}, c.holding, c.reading)
 			})
 		})
 	}
+}
+
+func TestGrantThatWasLeftBehindIsNoWriterInACycle(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		c := newBehindWriter(q)
+		c.strandWriter(c.servers[0], 5*time.Millisecond) // too brief for a stamp
+		c.enter()
+		time.Sleep(toQueue / 2)
+		c.servers[2].front.Down()
+		time.Sleep(toQueue / 2)
+		require.Empty(q, q.resolve(c.holding, c.reading))
+	})
 }

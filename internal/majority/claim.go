@@ -61,6 +61,8 @@ type vote struct {
 	brokenOn string // the run that has ended a holder's ticket
 	passed   bool   // the claim has gone on without the server
 	yielded  bool   // and has left it to a holder
+
+	avoidUntil time.Time // it was obstructed when the claim gave it back
 }
 
 // Output is what the driver must do after a Step, in this order.

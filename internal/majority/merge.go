@@ -56,30 +56,28 @@ func (s *Survey) Merge() Merged {
 // last server where it is queued, having got or skipped those before. So one that waits at a later server is ahead.
 func (s *Survey) inTurn(waiters []script.Member) []script.Member {
 	type place struct {
-		serversLeft, inQueue int // zero if it is queued nowhere
-		skipped, tickets     int // of the servers that have answered; skipped ones come before its first ticket
+		serversLeft, inQueue int // zero if it waits nowhere
+		grants               int
 	}
 	servers, places := len(s.View.Order), map[string]place{}
-	silent := 0 // a request may have a ticket on each of these
+	heard := 0 // of the servers so far; a request may have a grant on each of the others
 	for n, i := range s.View.Order {
-		if s.Snapshots[i] == nil {
-			silent++
-		}
 		for inQueue, member := range s.members(i) {
 			p := places[member.Owner]
-			if p.tickets == 0 {
-				p.skipped = n - silent
-			}
-			if member.Token == 0 {
+			if member.Token != 0 {
+				p.grants++
+			} else if skipped := heard - p.grants; skipped < Of(servers) { // a live request skips only a minority
 				p.serversLeft, p.inQueue = servers-n, inQueue
 			}
-			p.tickets++
 			places[member.Owner] = p
+		}
+		if s.Snapshots[i] != nil {
+			heard++
 		}
 	}
 	turn := func(p place) int {
-		// A live request skips only a minority, and waits somewhere until it has a majority.
-		if leftBehind := p.skipped >= Of(servers) || p.serversLeft == 0 && p.tickets+silent < Of(servers); leftBehind {
+		// It may be waiting on a silent server, but to assume that could show a deadlock where there is none.
+		if leftBehind := p.serversLeft == 0 && p.grants < Of(servers); leftBehind {
 			return servers + 1
 		}
 		return p.serversLeft

@@ -50,10 +50,14 @@ func TestServerWithAStrandedHolderIsSkipped(t *testing.T) {
 		"a slow server is better": {
 			queued, slow("b"), behind("a", lease.Queued, script.Queued), then("open bc, changed"),
 		},
-		"and it stays at the slow one": {
+		"and it stays at the slow one for a while": {
 			queued, slow("a"), then("open bc, changed"), behind("b", lease.Queued, script.Queued), then("return bc, changed"), then(""), then(""),
+			tick(250, "suspect a"), looked, then(""), tick(500, "open bc, changed"),
 		},
-		"until that is well again": {
+		"also if the later one has a key in other use": {
+			queued, slow("a"), then("open bc, changed"), refuse("b", script.Foreign), then("return bc, changed"), then(""), tick(250, "suspect a"),
+		},
+		"or until that is well again": {
 			queued, slow("a"), then("open bc, changed"), behind("b", lease.Queued, script.Queued), then("return bc, changed"),
 			well("a"), then(""), grant("a", 7), then("open bc, changed"),
 		},

@@ -137,7 +137,7 @@ func (s *step) overdue(sent time.Time) bool {
 func (s *step) obstructed(i int) bool {
 	v := &s.votes[i]
 	otherUse := v.refusal.Status == script.Conflict || v.refusal.Status == script.Foreign
-	return otherUse || v.refusal.Stranded || v.ticket.Answer.Stranded
+	return otherUse || v.refusal.Stranded || v.ticket.Answer.Stranded || s.now.Before(v.avoidUntil)
 }
 
 func (s *step) stampIsOverdue(v *vote) bool {
@@ -169,15 +169,26 @@ func (s *step) mayTryAgain(v *vote, granted int) bool {
 
 func (s *step) queue(at int) {
 	for _, later := range s.view.Order[slices.Index(s.view.Order, at)+1:] {
-		// If it forgot this, the claim would leave a slow server for the later one and come back, again and again.
-		v := &s.votes[later]
-		stranded := s.slow(at) && (v.ticket.Answer.Stranded || v.refusal.Stranded)
+		avoidUntil := s.avoidUntil(later, at)
 		s.giveBack(later)
-		v.refusal = script.Answer{Stranded: stranded}
+		s.votes[later].refusal, s.votes[later].avoidUntil = script.Answer{}, avoidUntil
+		s.wakeBy(avoidUntil)
 	}
 	s.straggleUntil, s.inquiry = time.Time{}, nil
 	s.suspectWhileQueued(at)
 	s.report(s.votes[at].ticket)
+}
+
+// avoidUntil returns how long to remember that a later server is obstructed, or the zero time.
+// Otherwise the claim would leave a slow server for that one and come back, again and again.
+func (s *step) avoidUntil(later, waitsAt int) time.Time {
+	if !s.slow(waitsAt) || !s.obstructed(later) {
+		return time.Time{}
+	}
+	if until := s.votes[later].avoidUntil; s.now.Before(until) {
+		return until
+	}
+	return s.now.Add(timing.SuspectAgain)
 }
 
 // makeWay gives the holder that the claim waits for the servers that it lacks, since it
