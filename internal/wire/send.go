@@ -153,7 +153,10 @@ func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 			err = conn.UnsentUnless(!conn.IsUnsent(err), unknown)
 		}
 	default:
-		again, mostDetours = c.BrokeWhileIdle(), 1
+		again = c.BrokeWhileIdle()
+		if !c.HadRested() { // those that had may all be dead, and another worker may have taken one for the repeat
+			mostDetours = 1
+		}
 		m.hangsUpOnInfo.Store(false)
 		m.pool.Put(c)
 		m.monitor.Suspect()
