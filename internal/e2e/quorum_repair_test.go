@@ -207,6 +207,20 @@ func TestHoldThatWasBrokenWithoutAServerDoesNotComeBack(t *testing.T) {
 	}
 }
 
+func TestBrokenMinHoldDoesNotComeBackWithASnapshot(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		p, restored, lost := q.warmPeer(), q.members[0], q.members[1]
+		q.keepEverywhere(p)
+		snapshot := restored.admin.HGetAll(q.ctx, key).Val()
+		require.NoError(q, p.Break(q.ctx, name))
+		time.Sleep(10 * time.Second)
+
+		require.NoError(q, restored.admin.HSet(q.ctx, key, snapshot).Err())
+		lost.front.Down()
+		require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
+	})
+}
+
 func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {
 	simulatedQuorum(t, 3, func(q *quorum) {
 		p, far := q.warmPeer(), q.members[0]
@@ -245,7 +259,7 @@ func TestCopyDuringABreakDoesNotUndoIt(t *testing.T) {
 		late.Release()
 		q.settle()
 		assert.Zero(q, s[2].tickets())
-		time.Sleep(ttl)
+		time.Sleep(time.Hour) // for as long as the record of the Break lasts
 		q.untilAllFree()
 	})
 }

@@ -88,16 +88,9 @@ func (a asker) remove(key string, owners []string, kept time.Duration) store.Op 
 	// Twice, since a holder may top up at one server before the first reaches the next.
 	remove := func(replies) store.Op { return a.onMajority(script.BreakOwners(key, owners)) }
 	done := func(replies) store.Op { return store.Replied(script.Succeeded) }
-	if kept == 0 {
-		return store.Then(store.Then(remove(replies{}), remove), done)
+	noted := store.Replied(replies{})
+	if kept > 0 { // a copy may be under way, and a server may miss the Break or go back to a snapshot
+		noted = a.onMajority(script.NoteBroken(key, owners, kept+timing.Absent))
 	}
-	// A brief record stops a copy that is under way. If a server was missed, it
-	// must last as long as the MinHold may be there.
-	noted := a.onMajority(script.NoteBroken(key, owners, timing.Absent))
-	return store.Then(store.Then(store.Then(noted, remove), remove), func(r replies) store.Op {
-		if cmp.Or(r.causes...) == nil {
-			return done(r)
-		}
-		return store.Then(a.onMajority(script.NoteBroken(key, owners, kept+timing.Absent)), done)
-	})
+	return store.Then(store.Then(store.Then(noted, remove), remove), done)
 }
