@@ -85,9 +85,6 @@ func (c *Conn) BrokeWhileIdle() bool {
 	return c.socket != nil && c.failure != nil && c.olderThanItsRequest() && !errors.Is(c.failure, os.ErrDeadlineExceeded)
 }
 
-// HadRested reports whether the connection had not been in constant use before its last request.
-func (c *Conn) HadRested() bool { return c.socket != nil && !c.socket.recent.Load() }
-
 func (c *Conn) olderThanItsRequest() bool { return !c.answered.IsZero() || c.dialled.Before(c.taken) }
 
 func (c *Conn) lastAlive() time.Time { return wake.Later(c.made, c.answered) }

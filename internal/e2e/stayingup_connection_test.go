@@ -136,6 +136,33 @@ func TestNoWaitGetsAFreeLockAfterIdleConnectionsWereDropped(t *testing.T) {
 	}
 }
 
+// One connection is dead, and so is the one that takes over its request, although that has answered since.
+func TestNoWaitGetsAFreeLockWhenItsRepeatMeetsASecondDeadConnection(t *testing.T) {
+	simulated(t, func(e *env) {
+		var fault atomic.Pointer[func() error]
+		var scripts atomic.Int32
+		p, otherDone := e.faulty(&fault), make(chan struct{})
+		dieInTurn := func() error {
+			switch n := scripts.Add(1); {
+			case n == 1:
+				<-otherDone
+				return failFast()
+			case n == 4: // after the other call's two
+				return failFast()
+			}
+			return nil
+		}
+		fault.Store(&dieInTurn)
+
+		only := e.start(p.guard().WithLockContext, guard.NoWait())
+		e.settle()
+		require.NoError(e, guard.New(p.Client, "other", 0).WithLock(e.ctx, nothing))
+		close(otherDone)
+		require.NoError(e, only.inside().finish())
+		assert.EqualValues(e, 6, scripts.Load())
+	})
+}
+
 func TestIdleHolderThatWatchesNothingIsNearlySilent(t *testing.T) {
 	e := lengthy(t)
 	e.use(redistest.Start(e))

@@ -136,7 +136,6 @@ func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
 // recover follows a batch that has failed as a whole. Where that says nothing of the master, its calls go again.
 func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 	var again bool
-	mostDetours := maxDetours
 	for i := range calls {
 		calls[i].Resent = calls[i].Resent || c.MayResend()
 	}
@@ -153,16 +152,13 @@ func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 			err = conn.UnsentUnless(!conn.IsUnsent(err), unknown)
 		}
 	default:
-		again = c.BrokeWhileIdle()
-		if !c.HadRested() { // those that had may all be dead, and another worker may have taken one for the repeat
-			mostDetours = 1
-		}
+		again = c.BrokeWhileIdle() // the repeat may meet another such connection
 		m.hangsUpOnInfo.Store(false)
 		m.pool.Put(c)
 		m.monitor.Suspect()
 	}
 	for _, call := range calls {
-		if again && call.Detours < mostDetours {
+		if again && call.Detours < maxDetours {
 			call.Detours, call.Resent = call.Detours+1, call.Resent || !conn.IsUnsent(err)
 			m.send(call)
 		} else {
