@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/guard/guard/internal/simredis"
+	"github.com/guard/guard/internal/timing"
 )
 
 // Excuse is something that no lease can stop. Each is decided from what the model knows, and not from what a Client says.
@@ -114,15 +115,16 @@ func (s *sim) servedEmpty(promotion *simredis.Fact) bool {
 }
 
 // wasLedAstray reports whether a promoted master booted empty, and the holder never got there. It did
-// dial while others were waiting there for signs of a restart, but DNS led it to the replaced master.
+// dial as the others' wait there for signs of a restart was ending, but DNS led it to the replaced master.
 func wasLedAstray(facts []*simredis.Fact, holder call) bool {
+	const lastChance = timing.SignsWait - 2*timing.Redial
 	return slices.ContainsFunc(facts, func(restart *simredis.Fact) bool {
 		if restart.Kind != simredis.Restart || !restart.Erased || restart.Run.FoundData || restart.Run.Visits[holder.process.Process] != nil {
 			return false
 		}
-		return slices.ContainsFunc(facts, func(f *simredis.Fact) bool {
+		return len(restart.Run.Visits) > 0 && slices.ContainsFunc(facts, func(f *simredis.Fact) bool {
 			succeeded := f.Kind == simredis.Promotion && f.Server == restart.Server && f.At < restart.At
-			return succeeded && f.Replaced.ConnectedSince(holder.process.Process, firstReached(restart.Run))
+			return succeeded && f.Replaced.ConnectedSince(holder.process.Process, firstReached(restart.Run)+lastChance)
 		})
 	})
 }

@@ -26,6 +26,7 @@ type surveys struct {
 
 	searching  *survey
 	searchedAt time.Time
+	wasHolding bool // the Client had holds then
 }
 
 type survey struct {
@@ -235,6 +236,9 @@ func (l *loop) search(now time.Time) (due time.Time) {
 		return time.Time{}
 	}
 	due = l.searchedAt.Add(l.plan.SearchEvery)
+	if l.wasHolding { // the successor may have restarted, and a holder must meet it before a new Client stops waiting for signs
+		due = l.searchedAt.Add(timing.Redial)
+	}
 	if now.Before(due) {
 		return due
 	}
@@ -243,6 +247,7 @@ func (l *loop) search(now time.Time) (due time.Time) {
 		l.Owner.Search()
 		return now.Add(l.plan.SearchEvery)
 	}
+	l.wasHolding = l.Owner.LongestHold() > 0
 	l.searching = l.startSurvey(l.master.FirstSurvey(), l.Pool.WithNew, (*loop).onSearch)
 	return time.Time{}
 }
