@@ -70,7 +70,7 @@ type Master struct {
 	stalled time.Time    // when it last answered after a silence
 	polling polling
 
-	onlyReplicas time.Time // since when Sentinel has named replicas, if it has never named a master
+	onlyReplicas time.Time // since when Sentinel has given replicas of the same named master, if it has never given a master
 	namedMaster  string    // by the latest hello
 
 	view View
@@ -100,7 +100,7 @@ func (m *Master) Step(now time.Time, in Observation) (View, Actions) {
 	case TicketGone:
 		m.onTicketGone(in.TTL)
 	case Hello:
-		m.namedMaster = m.replicas.Hear(now, string(in))
+		m.onHello(string(in))
 	case HellosRefused:
 		m.onHellosRefused(in.Err)
 	case ReplicasAsked:
@@ -135,6 +135,14 @@ func (m *Master) onFailed(err error) {
 	m.full = &probe.Facts{Clock: probe.Clock{Sent: m.now, Received: m.now}, Memory: m.view.Memory}
 	m.latest, m.trusted = m.full, true
 	m.warn()
+}
+
+func (m *Master) onHello(hello string) {
+	named := m.replicas.Hear(m.now, hello)
+	if named != m.namedMaster && !m.onlyReplicas.IsZero() { // until now they may have taken this replica for the master
+		m.onlyReplicas = m.now
+	}
+	m.namedMaster = named
 }
 
 func (m *Master) onSuspect() {

@@ -186,6 +186,8 @@ func TestSentinelThatNamesOnlyReplicasIsUnsuitable(t *testing.T) {
 	tell(t, stories{
 		"after a while":                      {viaSentinel, demoted, polls, listens, names("m"), until(5.9), gets(trust.ErrReplica), until(6), gets(trust.ErrUnsuitable)},
 		"not if they take it for the master": {viaSentinel, demoted, polls, names("itself"), until(9), gets(trust.ErrReplica)},
+		"nor just after they did": {viaSentinel, demoted, polls, names("itself"), until(9), names("m"), until(14.9), gets(trust.ErrReplica),
+			names("m"), until(15), gets(trust.ErrUnsuitable)},
 		"nor if they are not heard": {viaSentinel, says("role:slave"), until(9), gets(trust.ErrReplica), func(w *world) {
 			require.ErrorContains(w, w.view.NotMaster(w.now), "ReplicaOnly")
 		}},
