@@ -38,9 +38,10 @@ func (s *sim) mayPauseNewClients(master *simredis.Server, d time.Duration) {
 	s.causes = append(s.causes, cause{span: span{s.Now(), s.Now() + d}, onlyNewTo: master})
 }
 
-// watchedBefore reports whether a Client knew a master by a time. On a cluster it meets each only when it needs it.
+// watchedBefore reports whether a Client knew a master by a time. On a cluster it meets each only when it needs it,
+// and no record tells it what became of a replica while it was cut off.
 func (s *sim) watchedBefore(p *process, master *simredis.Server, at time.Duration) bool {
-	return p.watchesSince < at && (s.kind != cluster || master.VisitedBefore(p.Process, at))
+	return p.watchesSince < at && (s.kind != cluster || master.WatchedSince(p.Process, at))
 }
 
 // allCauses adds the failovers, which the servers decide on for themselves.

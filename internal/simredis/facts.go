@@ -3,6 +3,8 @@ package simredis
 import (
 	"slices"
 	"time"
+
+	"github.com/guard/guard/internal/timing"
 )
 
 // Fact is something that happened to a server, and that may have cost data or leases.
@@ -69,6 +71,7 @@ type Run struct {
 // Visit is what one process has done on one run of a server.
 type Visit struct {
 	First, Last time.Duration // its commands, apart from the handshake
+	Resumed     time.Duration // its first command after a silence in which a Client's facts grow stale
 	RanScript   bool
 	BusySince   time.Duration // its first script after a minute without one
 
@@ -84,8 +87,10 @@ func (s *Server) visit(p *Process, name string) {
 	}
 	now, v := s.world.Now(), s.run.Visits[p]
 	if v == nil {
-		v = &Visit{First: now}
+		v = &Visit{First: now, Resumed: now}
 		s.run.Visits[p] = v
+	} else if now-v.Last > timing.StaleAfter {
+		v.Resumed = now
 	}
 	v.Last = now
 	if commands[name].is(runsScript) {
@@ -100,10 +105,10 @@ func (s *Server) visit(p *Process, name string) {
 	}
 }
 
-// VisitedBefore reports whether a process had sent the server's present run a command by a time.
-func (s *Server) VisitedBefore(p *Process, at time.Duration) bool {
+// WatchedSince reports whether a process has been in touch with the server's present run from before a time.
+func (s *Server) WatchedSince(p *Process, at time.Duration) bool {
 	v := s.run.Visits[p]
-	return v != nil && v.First < at
+	return v != nil && v.Resumed < at
 }
 
 // ConnectedSince reports whether a process has begun a connection to the server's present run since a time.

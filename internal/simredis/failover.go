@@ -54,12 +54,17 @@ func (s *sentinel) failOver() {
 		}
 	}
 	heir := s.shard.BestReplica(func(r *Server) bool { return r != former && r.Priority > 0 && s.talksTo(r) })
+	// Two failovers that cross can leave the named master following a replaced one, which a Sentinel still lists as a replica.
+	crossed := heir == nil && former.following != nil && s.talksTo(former.following)
+	if crossed {
+		heir = former.following
+	}
 	if heir == nil {
 		return
 	}
 	w.log("%s starts a failover", s)
 	w.After(w.Between(100*time.Millisecond, 300*time.Millisecond), func() {
-		if !s.talksTo(heir) || heir.IsMaster() || s.master != former {
+		if !s.talksTo(heir) || heir.IsMaster() && !crossed || s.master != former {
 			return
 		}
 		heir.Promote()
