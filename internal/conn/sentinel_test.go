@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -46,7 +47,10 @@ func (s *sentinels) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 func TestSilentSentinelIsLeftByOneDialAtATimeUntilItIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s sentinels
-		user := redis.NewClient(&redis.Options{Addr: "FailoverClient", Dialer: s.dial, DialTimeout: 500 * time.Millisecond})
+		user := redis.NewClient(&redis.Options{
+			Addr: "FailoverClient", Dialer: s.dial, DialTimeout: 500 * time.Millisecond,
+			MaintNotificationsConfig: &maintnotifications.Config{EndpointType: maintnotifications.EndpointTypeNone}, // or it looks that name up
+		})
 		defer func() { require.NoError(t, user.Close()) }()
 		var dials sync.WaitGroup
 		for range 3 {
