@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -46,15 +47,15 @@ var ErrOverdue = errors.New("the reply is overdue")
 // Conn is one connection, which one goroutine uses at a time. With a wrapper, it stands for any of that client's.
 type Conn struct {
 	*dialer
-	client redis.UniversalClient
-	pipe   redis.Pipeliner // the client's
-	socket *socket         // nil for a wrapper
+	socket *socket // nil for a wrapper
+	own    pinning // the client on that socket
 	ready  atomic.Bool
 
 	requests []request // kept from batch to batch, for their memory
 	cmds     []*redis.Cmd
-	scripts  int // how many the last batch had,
-	commands int // and how many commands its last pipeline had
+	args     []any // of all the cmds
+	scripts  int   // how many the last batch had,
+	commands int   // and how many commands its last pipeline had
 
 	dialled  time.Time // when its dial began
 	made     time.Time // and when it ended
@@ -68,14 +69,15 @@ type Conn struct {
 
 func (d *dialer) newConn(raw net.Conn, dialled time.Time) *Conn {
 	c := &Conn{dialer: d, socket: &socket{Conn: raw}, dialled: dialled, made: time.Now()}
-	c.client = clientOn(*d.options, c.socket, &c.ready)
-	c.pipe = c.client.Pipeline()
+	options := *d.options
+	options.ReadTimeout, options.WriteTimeout = noDeadlines, noDeadlines // the socket has its own
+	c.own = newPinning(clientOn(options, c.socket, &c.ready))
 	return c
 }
 
 func (c *Conn) close() {
 	if c.socket != nil {
-		_, _ = c.socket.Conn.Close(), c.client.Close() // a request under way gets the error
+		_, _ = c.socket.Conn.Close(), c.own.client.Close() // a request under way gets the error
 	}
 }
 
@@ -84,6 +86,9 @@ func (c *Conn) close() {
 func (c *Conn) BrokeWhileIdle() bool {
 	return c.socket != nil && c.failure != nil && c.olderThanItsRequest() && !errors.Is(c.failure, os.ErrDeadlineExceeded)
 }
+
+// AnsweredAt returns when the last request ended well.
+func (c *Conn) AnsweredAt() time.Time { return c.answered }
 
 func (c *Conn) olderThanItsRequest() bool { return !c.answered.IsZero() || c.dialled.Before(c.taken) }
 
@@ -103,16 +108,18 @@ func (c *Conn) Do(ctx context.Context, commands ...[]string) ([]*redis.Cmd, erro
 	return cmds, c.exec(ctx, cmds, 0)
 }
 
-// command returns the command that has the head's words, and then the tail's.
+// command returns the command that has the head's words, and then the tail's. It has them until the next exec ends.
 func (c *Conn) command(ctx context.Context, head []any, tail []string) *redis.Cmd {
-	args := append(make([]any, 0, len(head)+len(tail)), head...)
+	first := len(c.args)
+	c.args = append(c.args, head...)
 	for i := range tail {
-		if c.socket != nil && len(args) > 1 {
-			args = append(args, &tail[i]) // which takes no allocation
+		if c.socket != nil && len(c.args) > first+1 {
+			c.args = append(c.args, &tail[i]) // which takes no allocation
 		} else {
-			args = append(args, tail[i]) // go-redis reads the first words, and a wrapper may route by any
+			c.args = append(c.args, tail[i]) // go-redis reads the first words, and a wrapper may route by any
 		}
 	}
+	args := slices.Clip(c.args[first:])
 	cmd := redis.NewCmd(ctx, args...)
 	if args[0] == "eval" || args[0] == "evalsha" {
 		cmd.SetFirstKeyPos(3)
@@ -126,11 +133,13 @@ const hurry time.Duration = -1
 // exec gives the commands the user's ReadTimeout, and the extra time.
 func (c *Conn) exec(ctx context.Context, cmds []*redis.Cmd, extra time.Duration) error {
 	if c.socket == nil {
-		return c.finish(execOnWrapper(ctx, c.client, cmds))
+		return c.finish(execOnWrapper(ctx, c.User, cmds))
 	}
-	now := time.Now()
+	now := c.taken
+	if extra != hurry { // which makes one request, as soon as it has the connection
+		now = time.Now()
+	}
 	c.commands = len(cmds)
-	c.socket.recent.Store(now.Sub(c.answered) < timing.Inline)
 	switch {
 	case extra == hurry:
 		c.socket.hurry(now)
@@ -140,15 +149,9 @@ func (c *Conn) exec(ctx context.Context, cmds []*redis.Cmd, extra time.Duration)
 		c.socket.allow(now, limit, limit+limit/8)
 	}
 
-	var err error
-	if len(cmds) == 1 {
-		err = c.client.Process(ctx, cmds[0])
-	} else {
-		for _, cmd := range cmds {
-			_ = c.pipe.Process(ctx, cmd) // it only queues
-		}
-		_, err = c.pipe.Exec(ctx)
-	}
+	err := c.own.send(ctx, cmds, now.Sub(c.answered) < timing.Inline)
+	clear(c.args)
+	c.args = c.args[:0]
 	switch {
 	case err != nil && !c.ready.Load(): // so an error of the handshake is never taken for a command's
 		err = Unsent{err}

@@ -55,7 +55,7 @@ func NewPool(ctx context.Context, config Config) *Pool {
 // Get returns a connection, which the caller must Put.
 func (p *Pool) Get(ctx context.Context) (*Conn, error) {
 	if p.options == nil {
-		return &Conn{dialer: &p.dialer, client: p.User}, nil
+		return &Conn{dialer: &p.dialer}, nil
 	}
 	now := time.Now()
 	p.mu.Lock()

@@ -3,7 +3,6 @@ package conn
 import (
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/guard/guard/internal/script"
@@ -41,8 +40,7 @@ type QueueConfig struct {
 // Queue hands calls to its workers in order of arrival, as many at a time as are ready.
 type Queue struct {
 	QueueConfig
-	work    chan struct{} // one signal wakes one idle worker
-	crowded atomic.Bool   // written under mu
+	work chan struct{} // one signal wakes one idle worker
 
 	mu        sync.Mutex
 	calls     []script.Call
@@ -69,7 +67,6 @@ func (q *Queue) Add(call script.Call) {
 	q.calls = append(q.calls, call)
 	if len(q.calls) == fewCalls+1 {
 		q.crowdedAt = time.Now()
-		q.crowded.Store(true)
 	}
 	if q.batchReady() {
 		q.summon(q.Workers)
@@ -94,8 +91,12 @@ func (q *Queue) Hold() (letGo func()) {
 	}
 }
 
-// Crowded reports whether calls were coming many at a time when a worker last took a batch, or have since.
-func (q *Queue) Crowded() bool { return q.crowded.Load() }
+// Crowded reports whether calls have just been coming many at a time.
+func (q *Queue) Crowded(now time.Time) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return now.Sub(q.crowdedAt) < timing.Quick
+}
 
 // Join returns the few calls that are waiting, and then the given one, for a caller who will send them itself. It reuses spare.
 func (q *Queue) Join(spare []script.Call, call *script.Call) []script.Call {
@@ -165,7 +166,6 @@ func (q *Queue) run() {
 		defer q.mu.Unlock()
 		q.yieldToCallers()
 		batch, began, q.coming = q.take(batch[:0]), time.Now(), false
-		q.crowded.Store(began.Sub(q.crowdedAt) < timing.Quick)
 		q.summon(q.Workers)
 		return batch
 	}

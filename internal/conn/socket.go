@@ -23,7 +23,6 @@ type socket struct {
 	cutShort bool        // and the rest never will be
 	replying bool        // the first of its reply has come
 	overdue  atomic.Bool // or it has not come in time
-	recent   atomic.Bool // it has answered a moment ago
 	closed   atomic.Bool
 }
 
@@ -94,10 +93,9 @@ func (*socket) SetDeadline(time.Time) error      { return nil }
 func (*socket) SetReadDeadline(time.Time) error  { return nil }
 func (*socket) SetWriteDeadline(time.Time) error { return nil }
 
-// SyscallConn lets go-redis see before a request that the server has hung up, so that the request is
-// known not to have run. That takes a system call, which a connection in constant use can do without.
+// SyscallConn lets go-redis see before a request that the server has hung up.
 func (s *socket) SyscallConn() (syscall.RawConn, error) {
-	if raw, ok := s.Conn.(syscall.Conn); ok && !s.recent.Load() {
+	if raw, ok := s.Conn.(syscall.Conn); ok {
 		return raw.SyscallConn()
 	}
 	return unchecked{}, nil

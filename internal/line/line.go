@@ -39,13 +39,13 @@ type line struct {
 	id    lockID
 	users int // waiters and holdings; guarded by the table's mutex
 
-	mu            sync.Mutex
-	head, tail    *Waiter
-	arrivals      uint64
-	length        atomic.Int32 // written under mu
-	place         string       // the owner of the head's ticket
-	polled        time.Time
-	peek, earlier peek
+	mu         sync.Mutex
+	head, tail *Waiter
+	arrivals   uint64
+	length     atomic.Int32 // written under mu
+	place      string       // the owner of the head's ticket
+	polled     time.Time
+	peek       *peek // the latest; nil before the first
 
 	holdings *Holding            // a list
 	held     int                 // the weight of all holdings

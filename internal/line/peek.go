@@ -10,14 +10,12 @@ import (
 
 // peek is a reading of the lock that the callers of a line share.
 type peek struct {
-	op store.Op // nil before the first
-	at time.Time
+	op      store.Op
+	at      time.Time
+	earlier *peek // only the latest has one
 }
 
 func (p *peek) lock() script.Snapshot {
-	if p.op == nil {
-		return script.Snapshot{}
-	}
 	found, _ := p.op.Status().Reply.(store.Inspection)
 	return found.Snapshot
 }
@@ -27,9 +25,14 @@ func (w *Waiter) Peek(now time.Time, inspect func() store.Op) {
 	l := w.line
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.holdings == nil && now.Sub(l.peek.at) >= timing.PeekEvery(len(l.peek.lock().Members)) {
-		l.earlier, l.peek = l.peek, peek{inspect(), now}
+	last := l.peek
+	if l.holdings != nil || last != nil && now.Sub(last.at) < timing.PeekEvery(len(last.lock().Members)) {
+		return
 	}
+	if last != nil {
+		last.earlier = nil
+	}
+	l.peek = &peek{inspect(), now, last}
 }
 
 // Peeked returns what Peek has found, unless it began to read before the given time.
@@ -37,8 +40,8 @@ func (w *Waiter) Peeked(since time.Time) script.Snapshot {
 	l := w.line
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, p := range []peek{l.peek, l.earlier} { // the latest may still be on its way
-		if p.op != nil && p.op.Status().Err == nil && !p.at.Before(since) {
+	for p := l.peek; p != nil; p = p.earlier { // the latest may still be on its way
+		if p.op.Status().Err == nil && !p.at.Before(since) {
 			return p.lock()
 		}
 	}

@@ -26,13 +26,13 @@ const (
 type Answer struct {
 	Status Status
 	Token  int64
-	Used   int  // the weight of all holders
-	Lone   bool // the lock was free, so Token is the Redis time of the grant
+	Used   int // the weight of all holders
 
 	// Due is how soon a ticket in the way may expire. Zero means that expired
 	// ones are still being swept, so asking again at once may succeed.
 	Due time.Duration
 
+	Lone     bool     // the lock was free, so Token is the Redis time of the grant
 	Stranded bool     // a holder in the way is one that a quorum's other servers do not have
 	Wanted   bool     // the next in the queue for this grant holds on those other servers
 	Heard    bool     // a waiter's Client is subscribed, so a message will tell it of its grant

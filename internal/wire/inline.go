@@ -19,14 +19,16 @@ type inlineTrip struct {
 	view  *monitor.View
 	conn  *conn.Conn
 	batch *conn.Batch
+	began time.Time
 }
 
 // sendInline reports whether the caller has sent its call itself, with the few that were waiting.
 func (m *master) sendInline(call *script.Call) bool {
-	if call.Bytes > script.Small || m.queue.Crowded() {
+	now := time.Now()
+	if call.Bytes > script.Small || m.queue.Crowded(now) {
 		return false
 	}
-	trip, quick := m.beginInline()
+	trip, quick := m.beginInline(now)
 	if quick {
 		trip.batch.Calls = m.queue.Join(trip.batch.Calls, call)
 		m.finishInline(trip)
@@ -38,7 +40,7 @@ func (m *master) sendInline(call *script.Call) bool {
 func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) {
 	defer m.queue.Hold()()
 	if send() {
-		trip, quick = m.beginInline()
+		trip, quick = m.beginInline(time.Now())
 	}
 	if quick {
 		trip.batch.Calls = m.queue.TakeGathered(trip.batch.Calls)
@@ -47,8 +49,8 @@ func (m *master) gather(send func() (waits bool)) (trip inlineTrip, quick bool) 
 }
 
 // beginInline returns a trip with no calls yet, if Redis will most likely answer at once. finishInline must follow.
-func (m *master) beginInline() (trip inlineTrip, quick bool) {
-	now, view := time.Now(), m.monitor.View()
+func (m *master) beginInline(now time.Time) (trip inlineTrip, quick bool) {
+	view := m.monitor.View()
 	// A WAIT may be slow for a good reason. To give up on it and send again would double that time.
 	if !view.Fresh(now) || view.Needed > 0 {
 		return trip, false
@@ -57,7 +59,7 @@ func (m *master) beginInline() (trip inlineTrip, quick bool) {
 	if c == nil {
 		return trip, false
 	}
-	return inlineTrip{view, c, batches.Get().(*conn.Batch)}, true
+	return inlineTrip{view, c, batches.Get().(*conn.Batch), now}, true
 }
 
 func (m *master) finishInline(trip inlineTrip) {
@@ -71,7 +73,7 @@ func (m *master) finishInline(trip inlineTrip) {
 		m.fail(calls, conn.Unsent{Err: redis.ErrClosed})
 	default:
 		b.Hurry = true
-		m.exchange(trip.view, trip.conn, b)
+		m.exchange(trip.began, trip.view, trip.conn, b)
 	}
 	b.Calls = calls // with those that were not admitted
 	b.Reset()

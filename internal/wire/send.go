@@ -30,7 +30,7 @@ func (m *master) sendBatch(take func() []script.Call) {
 	b := batches.Get().(*conn.Batch)
 	own := b.Calls
 	b.Calls = calls
-	m.exchange(view, c, b)
+	m.exchange(time.Now(), view, c, b)
 	b.Calls = own // the queue reuses the others
 	b.Reset()
 	batches.Put(b)
@@ -77,8 +77,8 @@ func (m *master) leaveQueue(calls []script.Call) {
 }
 
 // exchange sends the calls that the View admits, puts the connection back, and sees to each call's reply.
-func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
-	b.Calls, b.TouchReads = m.admit(view, b.Calls), view.Needed > 0
+func (m *master) exchange(now time.Time, view *monitor.View, c *conn.Conn, b *conn.Batch) {
+	b.Calls, b.TouchReads = m.admit(now, view, b.Calls), view.Needed > 0
 	need := script.NoAck
 	for i := range b.Calls {
 		need = max(need, b.Calls[i].Ack)
@@ -96,12 +96,12 @@ func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
 		m.spawn(func() { m.recover(c, calls, err) })
 		return
 	}
-	j := judgement{master: m, view: view, resent: c.MayResend(), replicated: confirms}
+	j := judgement{master: m, view: view, answered: c.AnsweredAt(), resent: c.MayResend(), replicated: confirms}
 	m.pool.Put(c)
 	if confirms && slices.ContainsFunc(b.Results, func(r conn.Result) bool { return r.Err == nil }) {
 		j.offset, j.unacked = m.monitor.Confirm(confirmation, b.Replies, b.Calls[0].Args[0])
+		j.answered = time.Now()
 	}
-	j.answered = time.Now()
 	for i := range b.Calls {
 		j.judge(&b.Calls[i], b.Results[i])
 	}
@@ -109,8 +109,8 @@ func (m *master) exchange(view *monitor.View, c *conn.Conn, b *conn.Batch) {
 
 // admit fails the calls that must not run, and returns the rest, ready to be sent.
 // A call that sits out a restart leaves nothing in Redis, where it would shut others out.
-func (m *master) admit(view *monitor.View, calls []script.Call) []script.Call {
-	now, floor, admitted := time.Now(), "", calls[:0]
+func (m *master) admit(now time.Time, view *monitor.View, calls []script.Call) []script.Call {
+	floor, admitted := "", calls[:0]
 	for i := range calls {
 		call := &calls[i]
 		m.monitor.SawToken(call.UsedToken)

@@ -10,8 +10,7 @@
 --include lone.lua
 --include record.lua
 
-local grace, time = ARGV[6] + 0, redis.call('time')
-local readAt = time[1] * 1000000 + time[2]
+local grace, readAt, header = ARGV[6] + 0, loneClock(redis.call('time'))
 local record, state, ends, staleUntil = readRecord(KEYS[2], readAt, ARGV[5] + 0)
 local stale = grace > 0 and staleUntil and readAt < math.min(staleUntil, ends + grace * 1000)
 local settled = state == 'conflict' or state == 'kept' and grace >= 0
@@ -25,7 +24,7 @@ if held then
     return redis.error_reply('REPEATED the ticket is there already') -- 'busy' would say that it is not
   end
 elseif not settled then
-  local token = takeFree(KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4], loneClock(time))
+  local token = takeFree(KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4], readAt, header)
   if token then return {'granted', token, record} end
 end
 if state ~= 'conflict' then redis.call('hdel', KEYS[2], '~none') end -- as in fetch
