@@ -9,7 +9,7 @@ import (
 
 // Script is a Lua program.
 type Script struct {
-	source string
+	source func() string
 	oneKey bool // as an Express script, it stands in only for calls of one key
 
 	Token    func(reply any) int64 // if not nil, finds the token in a reply
@@ -26,7 +26,7 @@ func Floor(floor int64, current bool) string {
 
 // Text returns the script for a run of a server, and for keys that get a TTL or don't.
 func (s *Script) Text(runID string, expire bool) string {
-	return strings.NewReplacer("$RUN", runID[:min(len(runID), 8)], "$EXPIRE", strconv.FormatBool(expire)).Replace(s.source)
+	return strings.NewReplacer("$RUN", runID[:min(len(runID), 8)], "$EXPIRE", strconv.FormatBool(expire)).Replace(s.source())
 }
 
 var touch = read("touch.lua")

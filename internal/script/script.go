@@ -5,6 +5,7 @@ package script
 import (
 	"embed"
 	"strings"
+	"sync"
 )
 
 //go:embed lua/*.lua
@@ -12,7 +13,10 @@ var files embed.FS
 
 // load returns a script with each shared file in place of the first line that includes it.
 // Short paths come before lock.lua, since even defining its functions takes time.
-func load(name string) *Script { return &Script{source: expand(name, map[string]bool{})} }
+// It is put together at its first use, since doing that for all would cost every program a millisecond to start.
+func load(name string) *Script {
+	return &Script{source: sync.OnceValue(func() string { return expand(name, map[string]bool{}) })}
+}
 
 func expand(name string, included map[string]bool) string {
 	if included[name] {
