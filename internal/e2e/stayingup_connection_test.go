@@ -143,11 +143,11 @@ func TestNoWaitGetsAFreeLockWhenItsRepeatMeetsASecondDeadConnection(t *testing.T
 		var scripts atomic.Int32
 		p, otherDone := e.faulty(&fault), make(chan struct{})
 		dieInTurn := func() error {
-			switch n := scripts.Add(1); {
-			case n == 1:
+			switch scripts.Add(1) {
+			case 1:
 				<-otherDone
 				return failFast()
-			case n == 4: // after the other call's two
+			case 4: // after the other call's two
 				return failFast()
 			}
 			return nil
