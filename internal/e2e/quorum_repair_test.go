@@ -221,6 +221,48 @@ func TestBrokenMinHoldDoesNotComeBackWithASnapshot(t *testing.T) {
 	})
 }
 
+func TestRecordOfABreakSparesAReaderWhoEntersAfterIt(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		operator, p := q.warmPeer(), q.warmPeer()
+		require.NoError(q, operator.rw().WithRLock(q.ctx, nothing, guard.MinHold(time.Hour)))
+		q.settle()
+		var grants []*redistest.Trap
+		for _, m := range q.members {
+			grants = append(grants, p.to[m].Trap(redistest.HoldReply, isAcquire))
+		}
+		reader := q.start(p.rw().WithRLockContext)
+		q.settle()
+		require.NoError(q, operator.Break(q.ctx, name))
+		q.settle()
+		for _, grant := range grants {
+			grant.Release()
+		}
+
+		reader.inside()
+		require.ErrorIs(q, operator.rw().WithLock(q.ctx, q.mustNotRun, guard.MaxWait(2*time.Second)), guard.ErrBusy)
+		require.NoError(q, reader.finish())
+	})
+}
+
+// The Break misses a server, and the holder leaves before it hears of it.
+func TestHolderThatWasBrokenLeavesNoMinHold(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		operator, p, away, lost := q.warmPeer(), q.warmPeer(), q.members[0], q.members[1]
+		holder := q.start(p.guard().WithLockContext, guard.MinHold(time.Hour)).inside()
+		q.untilHolderCountsAll()
+		operator.to[away].Down()
+		for _, m := range q.members {
+			p.to[m].Stall(redistest.Subscribers)
+		}
+		require.NoError(q, operator.Break(q.ctx, name))
+		require.ErrorIs(q, holder.finish(), guard.ErrLost)
+		q.settle()
+
+		lost.front.Down()
+		require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
+	})
+}
+
 func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {
 	simulatedQuorum(t, 3, func(q *quorum) {
 		p, far := q.warmPeer(), q.members[0]

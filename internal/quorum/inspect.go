@@ -61,8 +61,7 @@ func (s *Store) inspection(key string, found *surveyed) store.Inspection {
 func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct{}) store.Op {
 	a := asker{s, ttl, wake}
 	return store.Then(a.survey(target.Key, true), func(found *surveyed) store.Op {
-		var owners []string
-		var kept time.Duration
+		var owners []script.Member
 		lock, outcome := found.Merge(), script.Succeeded
 		for _, p := range lock.Members {
 			passing := found.Passing(p.Owner)
@@ -73,24 +72,33 @@ func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct
 				outcome = script.Refused // its stamp is on its way
 			case target.Only && p.Token == target.Token && !passing,
 				!target.Only && p.Token < target.Token+script.PassedOn: // the grant may have gone on since the caller looked
-				owners, kept = append(owners, p.Owner), max(kept, p.Kept.TimeLeft)
+				owners = append(owners, p)
 			}
 		}
 		if len(owners) == 0 {
 			return store.Replied(outcome)
 		}
-		return a.remove(target.Key, owners, kept)
+		return a.remove(target.Key, owners)
 	})
 }
 
-// remove breaks owners, whose MinHolds have the given time left.
-func (a asker) remove(key string, owners []string, kept time.Duration) store.Op {
+// remove breaks holders. It first records those with a MinHold, since a copy may be under way, and a server may
+// miss the Break or go back to a snapshot. Any other may not have entered yet, and may ask again as the same owner.
+func (a asker) remove(key string, holders []script.Member) store.Op {
+	var owners, kept []string
+	var longest time.Duration
+	for _, p := range holders {
+		owners = append(owners, p.Owner)
+		if p.Kept.TimeLeft > 0 {
+			kept, longest = append(kept, p.Owner), max(longest, p.Kept.TimeLeft)
+		}
+	}
+	noted := store.Replied(replies{})
+	if kept != nil {
+		noted = a.onMajority(script.NoteBroken(key, kept, longest+timing.Absent))
+	}
 	// Twice, since a holder may top up at one server before the first reaches the next.
 	remove := func(replies) store.Op { return a.onMajority(script.BreakOwners(key, owners)) }
 	done := func(replies) store.Op { return store.Replied(script.Succeeded) }
-	noted := store.Replied(replies{})
-	if kept > 0 { // a copy may be under way, and a server may miss the Break or go back to a snapshot
-		noted = a.onMajority(script.NoteBroken(key, owners, kept+timing.Absent))
-	}
 	return store.Then(store.Then(store.Then(noted, remove), remove), done)
 }

@@ -1,6 +1,8 @@
 package quorum
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/guard/guard/internal/lease"
@@ -26,13 +28,15 @@ func (s *share) Release(how lease.Release, _ bool) <-chan error {
 		switch {
 		case status.State != lease.Granted:
 			outcome <- status.Err
+		case last && keeps:
+			kept := slices.Clone(c.tickets)
+			c.gather(c.release(how.KeepUntil), kept, outcome)
+			c.keepStragglers(how.KeepUntil)
 		case last:
-			c.gather(c.release(how.KeepUntil), keeps, outcome)
-			if keeps {
-				c.keepStragglers(how.KeepUntil)
-			}
+			c.gather(c.release(how.KeepUntil), nil, outcome)
 		case keeps:
-			c.gather(c.keep(how.KeepUntil), keeps, outcome)
+			waits, kept := c.keep(how.KeepUntil)
+			c.gather(waits, kept, outcome)
 		default:
 			outcome <- nil
 		}
@@ -104,18 +108,18 @@ func (c *claim) keeping(until time.Time) lease.Release {
 
 // keep is the MinHold of a re-entry, which must outlast a crash of the holder
 // that stays. So each server gets a second ticket, which is released at once.
-func (c *claim) keep(until time.Time) (waits []func() error) {
-	c.keptUntil = wake.Later(c.keptUntil, until)
+func (c *claim) keep(until time.Time) (waits []func() error, kept []store.Claim) {
+	c.keptUntil, kept = wake.Later(c.keptUntil, until), make([]store.Claim, len(c.tickets))
 	how := c.keeping(until)
 	for i, ticket := range c.tickets {
 		if ticket != nil && c.statuses[i].State == lease.Granted {
 			request, changed := c.votes.Request(), make(chan struct{}, 1)
 			request.Reenter = c.statuses[i].Answer.Token
-			second := c.store.servers[i].Open(request, changed)
-			waits = append(waits, func() error { return keep(second, changed, how, timing.Absent) })
+			kept[i] = c.store.servers[i].Open(request, changed)
+			waits = append(waits, func() error { return keep(kept[i], changed, how, timing.Absent) })
 		}
 	}
-	return waits
+	return waits, kept
 }
 
 func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release, patience time.Duration) error {
@@ -137,8 +141,8 @@ func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release, patien
 }
 
 // gather sends the outcome of a release. It waits for every server that answers
-// in time, so that the next caller finds them all free.
-func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
+// in time, so that the next caller finds them all free. kept is nil, or by server the tickets of a MinHold.
+func (c *claim) gather(waits []func() error, kept []store.Claim, outcome chan<- error) {
 	s, each := c.store, make(chan error, len(waits))
 	s.releasing.Add(1)
 	for _, wait := range waits {
@@ -156,8 +160,11 @@ func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
 		skip, final := time.NewTimer(patience), false
 		defer skip.Stop()
 		for outcomes := []error(nil); ; {
-			if known, err := majority.Released(len(s.servers), len(waits), outcomes, keeps, final); known {
+			if known, err := majority.Released(len(s.servers), len(waits), outcomes, kept != nil, final); known {
 				outcome <- err
+				if kept != nil && errors.Is(err, lease.ErrGone) {
+					c.takeBack(kept)
+				}
 				return
 			}
 			select {
@@ -168,4 +175,17 @@ func (c *claim) gather(waits []func() error, keeps bool, outcome chan<- error) {
 			}
 		}
 	})
+}
+
+// takeBack removes the MinHold of a hold that turns out to have been lost. A server that
+// has missed a Break would keep it, and it would be heeded once another server is silent.
+func (c *claim) takeBack(kept []store.Claim) {
+	a, await := c.background()
+	removals := &tries{}
+	for i, ticket := range kept {
+		if ticket != nil {
+			removals.ops = append(removals.ops, a.on(i, ticket.Request().Release(0, 0)))
+		}
+	}
+	await(removals)
 }
