@@ -81,7 +81,7 @@ func (c *Conn) close() {
 	}
 }
 
-// BrokeWhileIdle reports whether the connection is older than its request, and failed at once.
+// BrokeWhileIdle reports whether the connection is older than its request, and has failed without timing out.
 // A load balancer or the server may have dropped it long ago, so that says nothing of a new one.
 func (c *Conn) BrokeWhileIdle() bool {
 	return c.socket != nil && c.failure != nil && c.olderThanItsRequest() && !errors.Is(c.failure, os.ErrDeadlineExceeded)

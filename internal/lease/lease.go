@@ -149,6 +149,8 @@ func (s *step) onReply(reply *Reply) {
 		s.acquiring--
 		if reply.NotRun || reply.Err == nil && !stored {
 			s.mayExist--
+		} else if s.state == Released { // it has outlasted all the releases, so it gets one of its own
+			s.sendRelease()
 		}
 		s.onLateAcquire()
 	default:

@@ -74,6 +74,10 @@ func TestReleaseFollowsEveryAcquire(t *testing.T) {
 			askingTwice, reply(2, granted, "changed"), release("remove"), reply(3, found, "released"),
 			reply(1, grant(8), "remove"), reply(4, found, "cleared done"),
 		},
+		"it outlasts every release": {
+			asking, release("remove"), at(30), input(lease.Tick{}, finished), reply(1, granted, "remove"), wakes(never), reply(3, found, ""),
+		},
+		"but not if it is refused": {asking, release("remove"), at(30), input(lease.Tick{}, finished), reply(1, busy, "")},
 		"those behind it wait only so long": {
 			asking, release("remove"), reply(2, notFound, "released"), tick(.2, "remove"), tick(.6, "remove"), tick(.75, "cleared"),
 		},
