@@ -42,7 +42,8 @@ func ownOptions(o redis.Options, ackTimeout time.Duration) *redis.Options {
 	}
 	o.Protocol = 2 // so that nothing but a reply can arrive
 	o.Limiter, o.DisableIdentity = nil, true
-	o.MaxRetries = -1 // only the sender of a call can tell what a repeat's reply means
+	o.MaxRetries = -1      // only the sender of a call can tell what a repeat's reply means
+	o.ConnMaxIdleTime = -1 // go-redis would take a connection that was long pinned for an idle one
 	o.PoolSize, o.MaxIdleConns, o.MaxActiveConns = 1, 0, 0
 	if o.ReadTimeout < 0 || o.WriteTimeout < 0 { // as NewClient leaves noDeadlines
 		o.ReadTimeout, o.WriteTimeout = noDeadlines, noDeadlines

@@ -1,9 +1,11 @@
 package conn
 
 import (
+	"context"
 	"net"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -87,5 +89,24 @@ func TestBusyConnectionRenewsStreamedCredentials(t *testing.T) {
 			return true
 		}
 		return renewed.Load()
+	})
+}
+
+func TestConnectionThatWasLongPinnedIsNotTakenForAnIdleOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mini := miniredis.NewMiniRedis()
+		defer mini.Close()
+		user := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) { return mini.Dial() }})
+		defer func() { require.NoError(t, user.Close()) }()
+		c, err := poolOf(t, user).Get(t.Context())
+		require.NoError(t, err)
+		ping := func(inConstantUse bool) error {
+			return c.own.send(t.Context(), []*redis.Cmd{redis.NewCmd(t.Context(), "ping")}, inConstantUse)
+		}
+		require.NoError(t, ping(false))
+		require.NoError(t, ping(true))
+		time.Sleep(time.Hour)
+		require.NoError(t, ping(true))
+		require.NoError(t, ping(false))
 	})
 }
