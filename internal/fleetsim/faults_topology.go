@@ -176,6 +176,7 @@ func (s *sim) migrate(*simredis.Shard) {
 		moved := migration.MoveKeys(keys)
 		if moved {
 			s.repair(rest, migration.Finish)
+			s.Until(5*time.Second, migration.Reclaim)
 			s.mayPause(nil, rest+2*time.Second) // a script gets TRYAGAIN while one of its keys is missing
 		}
 		return moved

@@ -105,3 +105,18 @@ func (m *Migration) Finish() bool {
 	target.announce()
 	return true
 }
+
+// Reclaim gives the slot to the target's present master if no master claims it, as redis-cli --cluster fix does.
+// That happens when a replica is promoted before it has heard of the migration's end. It reports whether it did.
+func (m *Migration) Reclaim() bool {
+	c, target := m.cluster, m.to.Master.node
+	claims := func(n *node) bool { return n.IsMaster() && n.owners[m.span()] == n }
+	if c.homes[m.span()] != m.to || !target.serves() || slices.ContainsFunc(c.nodes, claims) {
+		return false
+	}
+	c.world.log("slot %d had no master, and is given to %s", m.slot, target)
+	target.owners[m.span()] = target
+	target.stats.called("setslot")
+	target.announce()
+	return true
+}
