@@ -146,13 +146,7 @@ func (s *step) onReply(reply *Reply) {
 		s.onRemoved(reply)
 		return
 	case Acquire:
-		s.acquiring--
-		if reply.NotRun || reply.Err == nil && !stored {
-			s.mayExist--
-		} else if s.state == Released { // it has outlasted all the releases, so it gets one of its own
-			s.sendRelease()
-		}
-		s.onLateAcquire()
+		s.onAcquireEnded(reply, stored)
 	default:
 	}
 	if s.state >= Ended {
@@ -173,6 +167,21 @@ func (s *step) onReply(reply *Reply) {
 	default:
 		s.onAccepted(reply)
 	}
+}
+
+// onAcquireEnded sees to it that a release follows whatever the acquire may have stored.
+func (s *step) onAcquireEnded(reply *Reply, stored bool) {
+	s.acquiring--
+	addedAgain := stored && reply.Answer.Token > s.answer.Token
+	if addedAgain && s.state >= Releasing { // nobody has held that ticket, so it has no MinHold
+		s.release.KeepUntil = time.Time{}
+	}
+	if reply.NotRun || reply.Err == nil && !stored {
+		s.mayExist--
+	} else if s.state == Released { // it has outlasted all the releases, so it gets one of its own
+		s.sendRelease()
+	}
+	s.onLateAcquire()
 }
 
 // onAccepted takes a reply to a ticket that was not yet granted.

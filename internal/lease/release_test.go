@@ -87,7 +87,13 @@ func TestReleaseFollowsEveryAcquire(t *testing.T) {
 func TestReleaseKeepsTheLock(t *testing.T) {
 	keeps := func(s float64) step { return func(d *driver) { require.Equal(d, seconds(s), d.out.Send.Keep) } }
 	play(t, map[string][]step{
-		"for what is left":   {holding, at(1), keepUntil(5), keeps(4), tick(1.2, "remove"), keeps(3.8)},
+		"for what is left": {holding, at(1), keepUntil(5), keeps(4), tick(1.2, "remove"), keeps(3.8)},
+		"also after a late acquire": {
+			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, granted, "remove"), keeps(4),
+		},
+		"but not if that has added the ticket again": {
+			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, grant(8), "remove"), keeps(0),
+		},
 		"not once it passed": {holding, at(6), keepUntil(5), keeps(0)},
 		"its caller waits for the replicas": {
 			holding, keepUntil(5), reply(2, unacked(found), "cleared"), tick(.02, "remove"), reply(3, found, "released done"),
