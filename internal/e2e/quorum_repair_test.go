@@ -246,21 +246,33 @@ func TestRecordOfABreakSparesAReaderWhoEntersAfterIt(t *testing.T) {
 
 // The Break misses a server, and the holder leaves before it hears of it.
 func TestHolderThatWasBrokenLeavesNoMinHold(t *testing.T) {
-	simulatedQuorum(t, 3, func(q *quorum) {
-		operator, p, away, lost := q.warmPeer(), q.warmPeer(), q.members[0], q.members[1]
-		holder := q.start(p.guard().WithLockContext, guard.MinHold(time.Hour)).inside()
-		q.untilHolderCountsAll()
-		operator.to[away].Down()
-		for _, m := range q.members {
-			p.to[m].Stall(redistest.Subscribers)
-		}
-		require.NoError(q, operator.Break(q.ctx, name))
-		require.ErrorIs(q, holder.finish(), guard.ErrLost)
-		q.settle()
+	for title, reenters := range map[string]bool{"alone": false, "as a re-entry": true} {
+		t.Run(title, func(t *testing.T) {
+			simulatedQuorum(t, 3, func(q *quorum) {
+				operator, p, away, lost := q.warmPeer(), q.warmPeer(), q.members[0], q.members[1]
+				holdUntilBroken := func(int) error {
+					require.ErrorIs(q, p.guard().WithLock(q.ctx, func(int) error {
+						q.settle()
+						operator.to[away].Down()
+						for _, m := range q.members {
+							p.to[m].Stall(redistest.Subscribers)
+						}
+						return operator.Break(q.ctx, name)
+					}, guard.MinHold(time.Hour)), guard.ErrLost)
+					return nil
+				}
+				if reenters {
+					require.ErrorIs(q, p.guard().WithLock(q.ctx, holdUntilBroken), guard.ErrLost)
+				} else {
+					require.NoError(q, holdUntilBroken(0))
+				}
+				q.settle()
 
-		lost.front.Down()
-		require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
-	})
+				lost.front.Down()
+				require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
+			})
+		})
+	}
 }
 
 func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {

@@ -124,9 +124,13 @@ func (c *claim) keep(until time.Time) (waits []func() error, kept []store.Claim)
 
 func keep(ticket store.Claim, changed <-chan struct{}, how lease.Release, patience time.Duration) error {
 	for giveUp := time.After(patience); ; {
-		if state := ticket.Status().State; state == lease.Granted {
+		switch status := ticket.Status(); {
+		case status.State == lease.Granted:
 			return <-ticket.Release(how, false)
-		} else if state == lease.Ended {
+		case status.State == lease.Ended && errors.Is(status.Err, lease.ErrGone):
+			ticket.Withdraw(0)
+			return lease.ErrGone
+		case status.State == lease.Ended:
 			giveUp = time.After(0)
 		}
 		select {
