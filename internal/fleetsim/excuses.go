@@ -159,12 +159,12 @@ func (s *sim) clocksToBlame(check Check, recent []*simredis.Fact, c call) bool {
 }
 
 // wentUnseen reports whether the holder was cut off from the new server once
-// others had reached it, and no Client that knew the old one got there in time.
+// others had reached it, and no Client that knew the old one got there in time and could read its INFO.
 func (s *sim) wentUnseen(restart *simredis.Fact, holder, newcomer call) bool {
 	const wordTakes = 1200 * time.Millisecond // a Client looks for notices once a second
 	run, reached := restart.Run, min(firstReached(restart.Run), newcomer.entered)
 	for process, visit := range run.Visits {
-		inTime := process == newcomer.process.Process || visit.First+wordTakes < newcomer.entered
+		inTime := process == newcomer.process.Process || visit.ReadInfo && visit.First+wordTakes < newcomer.entered
 		if inTime && visit.Last > visit.First && knew(process, run.Earlier) {
 			return false
 		}

@@ -45,6 +45,7 @@ func judge(t *testing.T, kind string, replicas int, play func(*story)) (excuse E
 func (s *story) runScript(p *process) {
 	rdb := redis.NewClient(&redis.Options{Addr: s.master.Addr(), Dialer: s.Dialer(p.Process)})
 	defer func() { require.NoError(s.t, rdb.Close()) }()
+	_ = rdb.Info(context.Background()).Err() // a story may have that refused
 	for range 2 {
 		require.NoError(s.t, rdb.Eval(context.Background(), "return 1", nil).Err())
 	}
@@ -81,6 +82,13 @@ func TestRestartIsExcusedOnlyIfNothingCouldShowIt(t *testing.T) {
 		s.isolate(s.holder.Host)
 		s.restart(simredis.Empty, s.witness)
 	}), "another Client saw it")
+	assert.Equal(t, UnseenRestart, judge(t, single, 0, func(s *story) {
+		s.isolate(s.holder.Host)
+		s.Do(func() {
+			s.master.Refuse(time.Second, "ERR upstream failure", func(command string) bool { return command == "info" })
+		})
+		s.restart(simredis.Empty, s.witness)
+	}), "it was refused INFO until it left")
 	assert.Empty(t, judge(t, single, 0, func(s *story) {
 		s.isolate(s.holder.Host)
 		s.restart(simredis.Snapshot)

@@ -72,6 +72,7 @@ type Run struct {
 type Visit struct {
 	First, Last time.Duration // its commands, apart from the handshake
 	Resumed     time.Duration // its first command after a silence in which a Client's facts grow stale
+	ReadInfo    bool
 	RanScript   bool
 	BusySince   time.Duration // its first script after a minute without one
 
@@ -92,7 +93,7 @@ func (s *Server) visit(p *Process, name string) {
 	} else if now-v.Last > timing.StaleAfter {
 		v.Resumed = now
 	}
-	v.Last = now
+	v.Last, v.ReadInfo = now, v.ReadInfo || name == "info"
 	if commands[name].is(runsScript) {
 		p.countScript(now)
 	}
