@@ -40,15 +40,17 @@ type Store struct {
 	running   sync.WaitGroup
 	closed    chan struct{} // under mu
 
-	mu     sync.Mutex
-	roster majority.Roster
-	issued uint64
-	claims map[string]*claim // by owner id
+	mu        sync.Mutex
+	roster    majority.Roster
+	standings []wire.Standing // kept only for its memory
+	issued    uint64
+	claims    map[string]*claim // by owner id
 }
 
 // New does no I/O. onServer is told when a server stops counting, and with nil when it counts again.
 func New(rdbs []redis.UniversalClient, config store.Config, onServer func(addr string, missing error)) (*Store, error) {
 	s := &Store{config: config, id: rand.Text()[:16], closed: make(chan struct{}), claims: map[string]*claim{}}
+	s.standings = make([]wire.Standing, len(rdbs))
 	s.onServer, s.news = onServer, make(chan struct{}, 1)
 	config.Member, config.Pause = s.onContact, func(trust.PauseEvent) { wake.Signal(s.news) }
 	for _, rdb := range rdbs {
@@ -117,7 +119,7 @@ func (s *Store) view(ttl time.Duration) majority.View {
 	}
 	s.mu.Lock() // so that the roster sees standings in order
 	defer s.mu.Unlock()
-	now, standings := time.Now(), make([]wire.Standing, len(s.servers))
+	now, standings := time.Now(), s.standings
 	for i, server := range s.servers {
 		standings[i] = server.Sender().Standing(now)
 		if standings[i].Addr == "" {
