@@ -251,14 +251,19 @@ func TestHolderThatWasBrokenLeavesNoMinHold(t *testing.T) {
 			simulatedQuorum(t, 3, func(q *quorum) {
 				operator, p, away, lost := q.warmPeer(), q.warmPeer(), q.members[0], q.members[1]
 				holdUntilBroken := func(int) error {
+					var slow *redistest.Trap // a re-entry's MinHold has a ticket of its own, which gets there last
 					require.ErrorIs(q, p.guard().WithLock(q.ctx, func(int) error {
 						q.settle()
+						slow = p.to[away].Trap(redistest.HoldRequest, isAcquire)
 						operator.to[away].Down()
 						for _, m := range q.members {
 							p.to[m].Stall(redistest.Subscribers)
 						}
 						return operator.Break(q.ctx, name)
 					}, guard.MinHold(time.Hour)), guard.ErrLost)
+					q.settleFor(50 * time.Millisecond)
+					slow.Release()
+					q.settle()
 					return nil
 				}
 				if reenters {

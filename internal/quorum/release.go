@@ -168,6 +168,10 @@ func (c *claim) gather(waits []func() error, kept []store.Claim, outcome chan<- 
 				outcome <- err
 				if kept != nil && errors.Is(err, lease.ErrGone) {
 					c.takeBack(kept)
+					for range len(waits) - len(outcomes) { // that may have overtaken a slower server's ticket
+						<-each
+						c.takeBack(kept)
+					}
 				}
 				return
 			}
