@@ -120,7 +120,9 @@ func (p *Pool) dialForWaiters() {
 		began := time.Now()
 		raw, err := p.dial(p.ctx, true)
 		if err != nil {
-			p.fail(err, func(*waiter) bool { return true })
+			// A quick refusal may be older than a waiter, who then gets a dial of its own. One that has hung speaks for all.
+			hung := time.Since(began) >= timing.Redial
+			p.fail(err, func(w *waiter) bool { return hung || !w.since.After(began) })
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -120,3 +120,31 @@ func TestGivingUpOnASilentConnectionClosesThoseAsOldOnlyIfAnotherAnswers(t *test
 		})
 	}
 }
+
+// The server comes back while the refusal of an earlier dial is on its way.
+func TestRefusalOfADialDoesNotSpeakToThoseWhoCameLater(t *testing.T) {
+	for takes, failsAll := range map[time.Duration]bool{10 * time.Millisecond: false, time.Second: true} {
+		synctest.Test(t, func(t *testing.T) {
+			var dials atomic.Int32
+			user := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) {
+				if dials.Add(1) == 1 {
+					time.Sleep(takes)
+					return nil, io.ErrClosedPipe
+				}
+				near, _ := net.Pipe()
+				return near, nil
+			}})
+			defer func() { require.NoError(t, user.Close()) }()
+			pool := poolOf(t, user)
+
+			go func() {
+				_, err := pool.Get(t.Context())
+				assert.Error(t, err)
+			}()
+			time.Sleep(time.Millisecond)
+			_, err := pool.Get(t.Context())
+			assert.Equal(t, failsAll, err != nil, "after %v: %v", takes, err)
+			synctest.Wait()
+		})
+	}
+}
