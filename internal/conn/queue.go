@@ -104,7 +104,7 @@ func (q *Queue) Join(spare []script.Call, call *script.Call) []script.Call {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.held == 0 && len(q.calls) > 0 && len(q.calls) <= fewCalls {
-		batch = q.take(spare)
+		batch = q.takeForCaller(spare)
 	}
 	return append(batch, *call)
 }
@@ -116,6 +116,17 @@ func (q *Queue) TakeGathered(spare []script.Call) []script.Call {
 	defer q.mu.Unlock()
 	if q.held > 1 || q.idle < q.workers || len(q.calls) > mostGathered {
 		return spare
+	}
+	return q.takeForCaller(spare)
+}
+
+// takeForCaller takes nothing if a call is being sent again. That may need what only a worker has
+// time for, such as loading its script, and one caller after another would keep it from any worker.
+func (q *Queue) takeForCaller(spare []script.Call) []script.Call {
+	for i := range q.calls {
+		if q.calls[i].Detours > 0 {
+			return spare
+		}
 	}
 	return q.take(spare)
 }

@@ -56,3 +56,20 @@ func TestCallerTakesWhatItHasGatheredOnlyIfThatHoldsUpNobody(t *testing.T) {
 		assert.Equal(t, 2, <-sizes)
 	})
 }
+
+func TestOnlyAWorkerTakesACallThatIsSentAgain(t *testing.T) {
+	again := script.Call{Journey: script.Journey{Detours: 1}}
+	newQueue := func() *Queue { return NewQueue(QueueConfig{Workers: 1, BatchSize: 256, Spawn: func(func()) {}}) }
+
+	q := newQueue()
+	q.Add(script.Call{})
+	assert.Len(t, q.Join(nil, &script.Call{}), 2)
+	q.Add(again)
+	assert.Len(t, q.Join(nil, &script.Call{}), 1)
+
+	q = newQueue()
+	defer q.Hold()()
+	q.Add(script.Call{})
+	q.Add(again)
+	assert.Empty(t, q.TakeGathered(nil))
+}

@@ -329,3 +329,26 @@ func TestBestEffortFlightDoesNotTakeARepeatedRequestForAnOutage(t *testing.T) {
 		assert.Zero(e, p.log.count("running locally"))
 	})
 }
+
+// A caller who sends its own request takes waiting calls along, but has no time to load a script for them.
+// Here the waiting call is the one that tells of a new leader.
+func TestBusyCallerKeepsNoOtherCallFromLoadingItsScript(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // as in a small container, where the caller gets to the queue before a worker
+	simulated(t, func(e *env) {
+		p := e.busy()
+		var hints atomic.Int32
+		p.net.Watch(func(request []byte) { hints.Add(int32(bytes.Count(request, []byte("guard:leader:")))) })
+		ctx, resign := context.WithCancel(e.ctx)
+		defer resign()
+		err := guard.NewElection[string](p.Client, "elected").Run(ctx, "me", func(context.Context) error {
+			defer resign()
+			for range 20 {
+				require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+			}
+			e.settle()
+			assert.Contains(e, []int32{2, 3}, hints.Load(), "perhaps once with the caller, then by its hash, and then with its text")
+			return nil
+		})
+		require.ErrorIs(e, err, context.Canceled)
+	})
+}

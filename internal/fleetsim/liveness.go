@@ -20,12 +20,15 @@ func (s *sim) checkLoss(h *hold, ttl time.Duration) {
 	}
 }
 
-// checkFloods finds a process that has repeated its requests without a pause. No workload comes near the limit.
+// checkFloods finds a process that has repeated its requests without a pause. No workload comes near the limits.
 func (s *sim) checkFloods() {
-	const mostInASecond = 3000
+	const mostInASecond, mostMisses = 3000, 20
 	for _, p := range s.processes {
 		if p.MostScripts > mostInASecond {
 			s.report(Flood, "", "%s sent %d scripts in a second", p.Name, p.MostScripts)
+		}
+		if p.MostMisses > mostMisses {
+			s.report(Flood, "", "%s sent one call %d times without its script", p.Name, p.MostMisses)
 		}
 	}
 }

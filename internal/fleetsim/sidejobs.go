@@ -32,6 +32,22 @@ func (s *sim) startHurriedMachine(start time.Duration) {
 	m.process.Lossy = true
 	s.spawn(m, start, func(c *caller) { c.work(s.busy) })
 	s.spawn(m, start, func(c *caller) { c.hurry(s.busy) })
+	s.spawn(m, start+s.Between(2*time.Second, 10*time.Second), func(c *caller) { c.burst(s.busy) })
+}
+
+// burst makes calls back to back as a new leader, which has just left a call for the background to send.
+func (c *caller) burst(ctx context.Context) {
+	standing, resign := context.WithCancel(ctx)
+	defer resign()
+	c.began = c.sim.Now()
+	err := guard.NewElection[string](c.client, "bursting").Run(standing, c.process.Name, func(ctx context.Context) error {
+		defer resign()
+		for range 20 {
+			c.checkError(ctx, "burst", c.pass(ctx, "burst"))
+		}
+		return nil
+	})
+	c.checkError(standing, "bursting", err)
 }
 
 // hurry keeps taking the same few locks, which nobody else wants. So only a request that has run after its release can be in its way.

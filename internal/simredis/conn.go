@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -28,6 +29,23 @@ type Process struct {
 	MostScripts int // that it has sent to the servers in one second
 	scripts     int // in this second
 	second      time.Duration
+
+	MostMisses int // how often one run of a server has answered one and the same call with NOSCRIPT
+	misses     map[miss]int
+}
+
+type miss struct {
+	run  *Run
+	call string
+}
+
+func (p *Process) countMiss(run *Run, args []string) {
+	if p.misses == nil {
+		p.misses = map[miss]int{}
+	}
+	key := miss{run, strings.Join(args, " ")}
+	p.misses[key]++
+	p.MostMisses = max(p.MostMisses, p.misses[key])
 }
 
 func (p *Process) countScript(now time.Duration) {

@@ -139,6 +139,7 @@ func (m *master) grant(now time.Time, view *monitor.View, term int, call *script
 func (j *judgement) onError(call *script.Call, reply script.Reply, err error) {
 	switch {
 	case errors.Is(err, conn.ErrNoScript):
+		call.Detours++
 		j.send(*call)
 		return
 	case errors.Is(err, conn.ErrAgain):
