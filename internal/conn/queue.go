@@ -25,9 +25,7 @@ const (
 
 // QueueConfig is fixed for a Queue's life.
 type QueueConfig struct {
-	// Send gets ready for a batch, however long that takes, and then must take it once. Until
-	// then the calls stay in the queue, where they cost nothing and any connection can have them.
-	Send func(take func() []script.Call)
+	Send func(*Turn)
 
 	Workers   int         // how many batches may be out at once, as long as they are answered
 	BatchSize int         // how many calls a batch may have
@@ -128,7 +126,7 @@ func (q *Queue) takeForCaller(spare []script.Call) []script.Call {
 			return spare
 		}
 	}
-	return q.take(spare)
+	return q.take(spare, q.BatchSize)
 }
 
 // TakeAll empties the queue.
@@ -169,27 +167,50 @@ func (q *Queue) checkStall() {
 	}
 }
 
+// Turn is a worker's claim on the next batch. The worker gets ready, however long that takes, and then must
+// take its batch, once. Until then the calls stay in the queue, where they cost nothing and any connection can have them.
+type Turn struct {
+	queue   *Queue
+	earlier int // how many calls were waiting when it began
+	batch   []script.Call
+	taken   time.Time
+}
+
+// Take returns as many calls as are ready.
+func (t *Turn) Take() []script.Call {
+	t.queue.mu.Lock()
+	defer t.queue.mu.Unlock()
+	t.queue.yieldToCallers()
+	return t.take(t.queue.BatchSize)
+}
+
+// TakeEarlier leaves the calls that have come since the Turn began to the next.
+func (t *Turn) TakeEarlier() []script.Call {
+	t.queue.mu.Lock()
+	defer t.queue.mu.Unlock()
+	return t.take(min(t.earlier, t.queue.BatchSize))
+}
+
+func (t *Turn) take(most int) []script.Call {
+	q := t.queue
+	t.batch, t.taken, q.coming = q.take(t.batch[:0], most), time.Now(), false
+	q.summon(q.Workers)
+	return t.batch
+}
+
 func (q *Queue) run() {
-	var batch []script.Call
-	var began time.Time
-	take := func() []script.Call {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.yieldToCallers()
-		batch, began, q.coming = q.take(batch[:0]), time.Now(), false
-		q.summon(q.Workers)
-		return batch
-	}
+	turn := &Turn{queue: q}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for {
 		q.coming = len(q.calls) > 0 // or else a caller has taken them along
 		for sends := q.coming; sends; {
+			turn.earlier = len(q.calls)
 			q.mu.Unlock()
-			q.Send(take)
-			clear(batch)
+			q.Send(turn)
+			clear(turn.batch)
 			q.mu.Lock()
-			q.finished, q.lastTook, q.expected = true, time.Since(began), len(batch)+len(q.calls)
+			q.finished, q.lastTook, q.expected = true, time.Since(turn.taken), len(turn.batch)+len(q.calls)
 			sends = q.batchReady() && !q.coming
 			q.coming = q.coming || sends
 		}
@@ -218,11 +239,11 @@ func (q *Queue) yieldToCallers() {
 }
 
 // take moves the next batch out of the queue, reusing spare.
-func (q *Queue) take(spare []script.Call) (batch []script.Call) {
-	if cap(q.calls) <= q.BatchSize {
+func (q *Queue) take(spare []script.Call, most int) (batch []script.Call) {
+	if cap(q.calls) <= most {
 		batch, q.calls = q.calls, spare
 	} else {
-		n := min(len(q.calls), q.BatchSize)
+		n := min(len(q.calls), most)
 		batch = append(spare, q.calls[:n]...) //nolint:gocritic // spare is there to be reused
 		clear(q.calls[:n])
 		q.calls = q.calls[n:]

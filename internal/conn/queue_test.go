@@ -13,7 +13,7 @@ func TestWorkerThatFinishesDoesNotSplitCallsThatAreGathering(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sizes := make(chan int)
 		q := NewQueue(QueueConfig{
-			Send:    func(take func() []script.Call) { sizes <- len(take()) },
+			Send:    func(turn *Turn) { sizes <- len(turn.Take()) },
 			Workers: 1, BatchSize: 10, Spawn: func(f func()) { go f() }, Stop: t.Context().Done(),
 		})
 		q.Add(script.Call{})
@@ -33,7 +33,7 @@ func TestCallerTakesWhatItHasGatheredOnlyIfThatHoldsUpNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sizes := make(chan int)
 		q := NewQueue(QueueConfig{
-			Send:    func(take func() []script.Call) { sizes <- len(take()) },
+			Send:    func(turn *Turn) { sizes <- len(turn.Take()) },
 			Workers: 1, BatchSize: 256, Spawn: func(f func()) { go f() }, Stop: t.Context().Done(),
 		})
 		gather := func(calls int) (taken int) {

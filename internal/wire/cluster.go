@@ -41,7 +41,7 @@ type node struct {
 func newCluster(s *Sender, rdb *redis.ClusterClient) *cluster {
 	c := &cluster{Sender: s, rdb: rdb, nodes: map[string]*node{}}
 	c.unrouted = conn.NewQueue(conn.QueueConfig{
-		Send: func(take func() []script.Call) { c.route(take()) }, Workers: steadyBatches, BatchSize: batchSize, Spawn: s.spawn, Stop: s.ctx.Done(),
+		Send: func(turn *conn.Turn) { c.route(turn.Take()) }, Workers: steadyBatches, BatchSize: batchSize, Spawn: s.spawn, Stop: s.ctx.Done(),
 	})
 	return c
 }

@@ -33,8 +33,8 @@ func doubtsSlot(view *monitor.View, call *script.Call) bool {
 }
 
 // vet asks the other masters once for all the calls that wait for that, and sends those on to be admitted or refused.
-func (m *master) vet(take func() []script.Call) {
-	calls := take()
+func (m *master) vet(turn *conn.Turn) {
+	calls := turn.Take()
 	view, err := m.monitor.Refresh(m.ctx)
 	if err != nil {
 		m.fail(calls, conn.Unsent{Err: err})

@@ -19,14 +19,16 @@ const maxDetours = 6
 var batches = sync.Pool{New: func() any { return new(conn.Batch) }}
 
 // sendBatch is what a queue's worker does.
-func (m *master) sendBatch(take func() []script.Call) {
+func (m *master) sendBatch(turn *conn.Turn) {
 	view, c, err := m.ready()
-	calls := take()
-	m.leaveQueue(calls)
 	if err != nil {
+		calls := turn.TakeEarlier() // Redis may have come back before the later ones were made
+		m.leaveQueue(calls)
 		m.fail(calls, conn.Unsent{Err: err})
 		return
 	}
+	calls := turn.Take()
+	m.leaveQueue(calls)
 	b := batches.Get().(*conn.Batch)
 	own := b.Calls
 	b.Calls = calls
