@@ -236,8 +236,8 @@ func (l *loop) search(now time.Time) (due time.Time) {
 		return time.Time{}
 	}
 	due = l.searchedAt.Add(l.plan.SearchEvery)
-	if l.wasHolding { // the successor may have restarted, and a holder must meet it before a new Client stops waiting for signs
-		due = l.searchedAt.Add(timing.Redial)
+	if l.wasHolding {
+		due = l.searchedAt.Add(l.plan.HolderSearchEvery)
 	}
 	if now.Before(due) {
 		return due

@@ -61,7 +61,7 @@ func (s *Store) inspection(key string, found *surveyed) store.Inspection {
 func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct{}) store.Op {
 	a := asker{s, ttl, wake}
 	return store.Then(a.survey(target.Key, true), func(found *surveyed) store.Op {
-		var owners []script.Member
+		var holders []script.Member
 		lock, outcome := found.Merge(), script.Succeeded
 		for _, p := range lock.Members {
 			passing := found.Passing(p.Owner)
@@ -72,13 +72,13 @@ func (s *Store) Break(target store.Target, ttl time.Duration, wake chan<- struct
 				outcome = script.Refused // its stamp is on its way
 			case target.Only && p.Token == target.Token && !passing,
 				!target.Only && p.Token < target.Token+script.PassedOn: // the grant may have gone on since the caller looked
-				owners = append(owners, p)
+				holders = append(holders, p)
 			}
 		}
-		if len(owners) == 0 {
+		if len(holders) == 0 {
 			return store.Replied(outcome)
 		}
-		return a.remove(target.Key, owners)
+		return a.remove(target.Key, holders)
 	})
 }
 

@@ -161,28 +161,34 @@ func (c *claim) gather(waits []func() error, kept []store.Claim, outcome chan<- 
 	}
 	s.spawn(func() {
 		defer s.releasing.Add(-1)
-		skip, final := time.NewTimer(patience), false
-		defer skip.Stop()
-		for outcomes := []error(nil); ; {
-			if known, err := majority.Released(len(s.servers), len(waits), outcomes, kept != nil, final); known {
-				outcome <- err
-				if kept != nil && errors.Is(err, lease.ErrGone) {
-					c.takeBack(kept)
-					for range len(waits) - len(outcomes) { // that may have overtaken a slower server's ticket
-						<-each
-						c.takeBack(kept)
-					}
-				}
-				return
-			}
-			select {
-			case err := <-each:
-				outcomes = append(outcomes, err)
-			case <-skip.C:
-				final = true
-			}
+		answered, err := s.awaitReleased(each, len(waits), kept != nil, patience)
+		outcome <- err
+		if kept == nil || !errors.Is(err, lease.ErrGone) {
+			return
+		}
+		c.takeBack(kept)
+		for range len(waits) - answered { // that may have overtaken a slower server's ticket
+			<-each
+			c.takeBack(kept)
 		}
 	})
+}
+
+// awaitReleased reads the servers' outcomes until that of the whole release is known, and says how many it has read.
+func (s *Store) awaitReleased(each <-chan error, asked int, keeps bool, patience time.Duration) (answered int, err error) {
+	skip, final := time.NewTimer(patience), false
+	defer skip.Stop()
+	for outcomes := []error(nil); ; {
+		if known, err := majority.Released(len(s.servers), asked, outcomes, keeps, final); known {
+			return len(outcomes), err
+		}
+		select {
+		case err := <-each:
+			outcomes = append(outcomes, err)
+		case <-skip.C:
+			final = true
+		}
+	}
 }
 
 // takeBack removes the MinHold of a hold that turns out to have been lost. A server that

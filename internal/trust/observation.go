@@ -91,7 +91,8 @@ type Actions struct {
 	Writes   bool      // and it has findings to write
 
 	// SearchEvery, if not 0, is how often to look whether the master is now elsewhere.
-	SearchEvery time.Duration
+	// A Client with holds goes by HolderSearchEvery instead.
+	SearchEvery, HolderSearchEvery time.Duration
 
 	TestReplicas int      // if not 0, make a write, and wait for so many replicas
 	AskReplicas  []string // read the INFO of the replicas at these addresses

@@ -150,4 +150,6 @@ func (m *Master) schedule(before *View) {
 	case promotionLikely || short:
 		m.out.SearchEvery = timing.PollEvery
 	}
+	// The successor may have restarted, and a holder must meet it before a new Client stops waiting for signs.
+	m.out.HolderSearchEvery = min(m.out.SearchEvery, timing.Redial)
 }

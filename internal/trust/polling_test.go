@@ -136,10 +136,13 @@ func TestTheMasterIsSoughtElsewhereWhileAPromotionIsLikely(t *testing.T) {
 	every := func(want time.Duration) event { return func(w *world) { require.Equal(w, want, w.plan.SearchEvery) } }
 	const reroute = 250 * time.Millisecond
 	tell(t, stories{
-		"while a replica is missing":    {has("a"), knows, every(0), has(""), until(10), every(time.Second), until(16), every(0)},
-		"often through Sentinel":        {viaSentinel, has("a"), knows, has(""), until(5.4), every(reroute), until(5.5), every(time.Second)},
-		"also if it falls silent":       {viaSentinel, has("a"), knows, has("a~3"), until(1), every(reroute)},
-		"or was never counted":          {minimum(0), has("a"), knows, has(""), until(5), every(time.Second), until(6), every(0)},
+		"while a replica is missing": {has("a"), knows, every(0), has(""), until(10), every(time.Second), until(16), every(0)},
+		"often through Sentinel":     {viaSentinel, has("a"), knows, has(""), until(5.4), every(reroute), until(5.5), every(time.Second)},
+		"also if it falls silent":    {viaSentinel, has("a"), knows, has("a~3"), until(1), every(reroute)},
+		"or was never counted":       {minimum(0), has("a"), knows, has(""), until(5), every(time.Second), until(6), every(0)},
+		"and more often by a holder": {has("a"), knows, has(""), until(10), func(w *world) {
+			require.Equal(w, 200*time.Millisecond, w.plan.HolderSearchEvery)
+		}},
 		"its own polls go on as before": {has("a"), knows, has(""), until(2), nextSurvey(3)},
 	})
 }
