@@ -173,6 +173,26 @@ func TestAcquireThatArrivesAfterItsCallerLeftIsWithdrawn(t *testing.T) {
 	})
 }
 
+// The hold is erased unheard. Its first acquire, which had hung, adds the ticket again just as the holder leaves.
+func TestMinHoldOfAHoldThatWasErasedAndAddedAgainIsLost(t *testing.T) {
+	simulated(t, func(e *env) {
+		p := e.warm()
+		require.NoError(e, p.named("warm")(e.ctx, nothingWithContext, guard.MinHold(time.Millisecond))) // loads its script
+		late := p.net.Trap(redistest.HoldRequest, isAcquire)
+		holder := e.start(p.guard().WithLockContext, guard.MinHold(time.Hour)).inside()
+		e.settle()
+		require.NoError(e, e.admin.Del(e.ctx, key).Err())
+		release := p.net.Trap(redistest.HoldRequest, isRelease)
+		holder.leave()
+		e.wait(release.Sprung)
+		late.Release()
+		e.settle()
+		release.Release()
+		require.ErrorIs(e, holder.finish(), guard.ErrLost)
+		e.untilNoKeys()
+	})
+}
+
 func TestMinHoldIsConfirmedOrUnknown(t *testing.T) {
 	simulated(t, func(e *env) {
 		for outage, want := range map[time.Duration]error{2 * time.Second: nil, time.Minute: guard.ErrUnknown} {

@@ -173,7 +173,9 @@ func (s *step) onReply(reply *Reply) {
 func (s *step) onAcquireEnded(reply *Reply, stored bool) {
 	s.acquiring--
 	addedAgain := stored && reply.Answer.Token > s.answer.Token
-	if addedAgain && s.state >= Releasing { // nobody has held that ticket, so it has no MinHold
+	if addedAgain && s.state >= Releasing && s.release.KeepUntil.After(s.now.Time) {
+		// The ticket that was held is gone. Nobody has held this one, so it gets no MinHold.
+		s.tell(ErrGone)
 		s.release.KeepUntil = time.Time{}
 	}
 	if reply.NotRun || reply.Err == nil && !stored {

@@ -92,7 +92,7 @@ func TestReleaseKeepsTheLock(t *testing.T) {
 			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, granted, "remove"), keeps(4),
 		},
 		"but not if that has added the ticket again": {
-			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, grant(8), "remove"), keeps(0),
+			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, grant(8), "remove released lost"), keeps(0),
 		},
 		"not once it passed": {holding, at(6), keepUntil(5), keeps(0)},
 		"its caller waits for the replicas": {
