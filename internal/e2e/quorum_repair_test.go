@@ -256,10 +256,7 @@ func TestHolderThatWasBrokenLeavesNoMinHold(t *testing.T) {
 						q.settle()
 						slow = p.to[away].Trap(redistest.HoldRequest, isAcquire)
 						operator.to[away].Down()
-						for _, m := range q.members {
-							p.to[m].Stall(redistest.Subscribers)
-						}
-						return operator.Break(q.ctx, name)
+						return q.breakUnheard(operator, p)
 					}, guard.MinHold(time.Hour)), guard.ErrLost)
 					q.settleFor(50 * time.Millisecond)
 					slow.Release()
@@ -278,6 +275,45 @@ func TestHolderThatWasBrokenLeavesNoMinHold(t *testing.T) {
 			})
 		})
 	}
+}
+
+// breakUnheard breaks the lock, so that its holder learns of that only as it leaves.
+func (q *quorum) breakUnheard(operator, holder *peer) error {
+	for _, m := range q.members {
+		holder.to[m].Stall(redistest.Subscribers)
+	}
+	return operator.Break(q.ctx, name)
+}
+
+func TestGrantThatArrivesAfterItsHolderWasBrokenLeavesNoMinHold(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		operator, p, order := q.warmPeer(), q.warmPeer(), q.inOrder()
+		require.NoError(q, p.named("warm")(q.ctx, nothingWithContext, guard.MinHold(time.Millisecond))) // loads its script
+		q.settle()
+		slow := p.to[order[2]].Trap(redistest.HoldRequest, isAcquire)
+		err := p.guard().WithLock(q.ctx, func(int) error { return q.breakUnheard(operator, p) }, guard.MinHold(time.Hour))
+		require.ErrorIs(q, err, guard.ErrLost)
+		q.settleFor(50 * time.Millisecond)
+		slow.Release()
+		q.settle()
+
+		order[0].front.Down()
+		require.NoError(q, q.peer().guard().WithLock(q.ctx, nothing, guard.MaxWait(5*time.Second)))
+	})
+}
+
+func TestShutdownAfterALostMinHoldDoesNotWaitForAFrozenServer(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		operator, p := q.warmPeer(), q.warmPeer()
+		require.ErrorIs(q, p.guard().WithLock(q.ctx, func(int) error {
+			q.untilHolderCountsAll()
+			defer p.to[q.members[0]].Stall(redistest.All)
+			return q.breakUnheard(operator, p)
+		}, guard.MinHold(time.Hour)), guard.ErrLost)
+		began := time.Now()
+		require.NoError(q, p.Shutdown(q.ctx))
+		q.tookAtMost(time.Second, began)
+	})
 }
 
 func TestBreakReachesAServerThatIsFarSlower(t *testing.T) {
