@@ -120,9 +120,7 @@ func (p *Pool) dialForWaiters() {
 		began := time.Now()
 		raw, err := p.dial(p.ctx, true)
 		if err != nil {
-			// A quick refusal may be older than a waiter, who then gets a dial of its own. One that has hung speaks for all.
-			hung := time.Since(began) >= timing.Redial
-			p.fail(err, func(w *waiter) bool { return hung || !w.since.After(began) })
+			p.fail(err, func(w *waiter) bool { return speaksFor(began, w.since) })
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()

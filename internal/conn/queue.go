@@ -62,9 +62,10 @@ func NewQueue(config QueueConfig) *Queue {
 func (q *Queue) Add(call script.Call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	call.Queued = time.Now()
 	q.calls = append(q.calls, call)
 	if len(q.calls) == fewCalls+1 {
-		q.crowdedAt = time.Now()
+		q.crowdedAt = call.Queued
 	}
 	if q.batchReady() {
 		q.summon(q.Workers)
@@ -170,10 +171,9 @@ func (q *Queue) checkStall() {
 // Turn is a worker's claim on the next batch. The worker gets ready, however long that takes, and then must
 // take its batch, once. Until then the calls stay in the queue, where they cost nothing and any connection can have them.
 type Turn struct {
-	queue   *Queue
-	earlier int // how many calls were waiting when it began
-	batch   []script.Call
-	taken   time.Time
+	queue        *Queue
+	batch        []script.Call
+	began, taken time.Time
 }
 
 // Take returns as many calls as are ready.
@@ -184,11 +184,16 @@ func (t *Turn) Take() []script.Call {
 	return t.take(t.queue.BatchSize)
 }
 
-// TakeEarlier leaves the calls that have come since the Turn began to the next.
+// TakeEarlier is Take for a Turn that has found bad news. It leaves to the next Turn the calls that have only just come.
 func (t *Turn) TakeEarlier() []script.Call {
-	t.queue.mu.Lock()
-	defer t.queue.mu.Unlock()
-	return t.take(min(t.earlier, t.queue.BatchSize))
+	q := t.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	n := 0
+	for n < min(len(q.calls), q.BatchSize) && speaksFor(t.began, q.calls[n].Queued) {
+		n++
+	}
+	return t.take(n)
 }
 
 func (t *Turn) take(most int) []script.Call {
@@ -205,7 +210,7 @@ func (q *Queue) run() {
 	for {
 		q.coming = len(q.calls) > 0 // or else a caller has taken them along
 		for sends := q.coming; sends; {
-			turn.earlier = len(q.calls)
+			turn.began = time.Now()
 			q.mu.Unlock()
 			q.Send(turn)
 			clear(turn.batch)

@@ -26,6 +26,7 @@ import (
 	"github.com/guard/guard"
 	"github.com/guard/guard/internal/memredis"
 	"github.com/guard/guard/internal/redistest"
+	"github.com/guard/guard/internal/simredis"
 )
 
 func TestMain(m *testing.M) {
@@ -118,6 +119,16 @@ func simulatedOn(t *testing.T, start, test func(*env)) {
 		e.admin, _ = e.connect(nil)
 		test(e)
 	})
+}
+
+// modelled is for a test under synctest that needs what miniredis lacks, such as replicas. The world has no servers yet.
+func modelled(t *testing.T) (*env, *simredis.World) {
+	world := simredis.NewWorld(1)
+	t.Cleanup(func() {
+		world.Close()
+		time.Sleep(time.Minute) // for go-redis's loops to end
+	})
+	return &env{T: t, ctx: t.Context()}, world
 }
 
 // stop lets the commands under way finish first, since miniredis crashes in an INFO that meets its Close.

@@ -25,11 +25,8 @@ type hurried struct {
 
 func hurriedWithReplica(t *testing.T, test func(*hurried)) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &hurried{env: &env{T: t, ctx: t.Context()}, world: simredis.NewWorld(1)}
-		t.Cleanup(func() {
-			h.world.Close()
-			time.Sleep(time.Minute) // for go-redis's loops to end
-		})
+		h := &hurried{}
+		h.env, h.world = modelled(t)
 		var dial simredis.Dialer
 		h.world.Do(func() {
 			h.shard = h.world.NewShard("A", 1, time.Hour)

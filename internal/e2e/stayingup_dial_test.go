@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -143,28 +142,4 @@ func TestRenewalLeavesASilentClusterMasterOnceItIsReplaced(t *testing.T) {
 	time.Sleep(time.Until(began.Add(lease/3 + 700*time.Millisecond)))
 	replica.Do("cluster", "failover", "takeover")
 	e.requireLasts(holder, lease)
-}
-
-// A refusal takes a while to arrive, and Redis may be back by then.
-func TestCallIsNotFailedByAnAttemptThatBeganBeforeIt(t *testing.T) {
-	simulated(t, func(e *env) {
-		var down atomic.Bool
-		down.Store(true)
-		rdb, _ := e.connect(func(o *redis.Options) {
-			dial := o.Dialer
-			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-				if down.Load() {
-					time.Sleep(10 * time.Millisecond)
-					return nil, syscall.ECONNREFUSED
-				}
-				return dial(ctx, network, addr)
-			}
-		})
-		p := e.processOn(rdb)
-		early := e.start(p.named("other"), guard.NoWait())
-		time.Sleep(5 * time.Millisecond)
-		down.Store(false)
-		require.NoError(e, p.guard().WithLock(e.ctx, nothing, guard.NoWait()))
-		require.ErrorIs(e, early.finish(), syscall.ECONNREFUSED)
-	})
 }

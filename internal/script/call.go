@@ -84,10 +84,17 @@ type Call struct {
 
 // Journey is what has become of a Call on its way.
 type Journey struct {
+	Queued time.Time // when it last joined a queue
+
 	Detours int  // how often it has been redirected or sent again
 	Asking  bool // it follows an ASK redirect
 	Vetted  bool // the cluster's other masters have been asked about its slot
 	Resent  bool // it may have run already
+}
+
+// Fail ends a call whose last send certainly did not run, or may have.
+func (c *Call) Fail(err error, notRun bool) {
+	c.Done(Reply{Err: err, NotRun: notRun && !c.Resent, Resent: c.Resent})
 }
 
 // Lease describes the ticket that a call adds or renews.

@@ -58,7 +58,7 @@ func (c *cluster) route(calls []script.Call) {
 				if call.Unsent != nil {
 					call.Unsent.Store(false)
 				}
-				call.Done(script.Reply{Err: err, NotRun: true})
+				call.Fail(err, true)
 			}
 			return
 		}

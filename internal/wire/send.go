@@ -21,14 +21,17 @@ var batches = sync.Pool{New: func() any { return new(conn.Batch) }}
 // sendBatch is what a queue's worker does.
 func (m *master) sendBatch(turn *conn.Turn) {
 	view, c, err := m.ready()
+	var calls []script.Call
+	if err != nil || view.History.Server.Replica {
+		calls = turn.TakeEarlier()
+	} else {
+		calls = turn.Take()
+	}
+	m.leaveQueue(calls)
 	if err != nil {
-		calls := turn.TakeEarlier() // Redis may have come back before the later ones were made
-		m.leaveQueue(calls)
 		m.fail(calls, conn.Unsent{Err: err})
 		return
 	}
-	calls := turn.Take()
-	m.leaveQueue(calls)
 	b := batches.Get().(*conn.Batch)
 	own := b.Calls
 	b.Calls = calls
@@ -121,7 +124,7 @@ func (m *master) admit(now time.Time, view *monitor.View, calls []script.Call) [
 			continue
 		}
 		if refusal := m.refusal(now, view, call); refusal != nil {
-			call.Done(script.Reply{Err: refusal, NotRun: !call.Resent, Resent: call.Resent})
+			call.Fail(refusal, true)
 			continue
 		}
 		if call.Script.FloorArg != 0 {
@@ -172,6 +175,6 @@ func (m *master) recover(c *conn.Conn, calls []script.Call, err error) {
 func (m *master) fail(calls []script.Call, err error) {
 	notRun, err := conn.IsUnsent(err), m.explain(err)
 	for i := range calls {
-		calls[i].Done(script.Reply{Err: err, NotRun: notRun && !calls[i].Resent, Resent: calls[i].Resent})
+		calls[i].Fail(err, notRun)
 	}
 }
