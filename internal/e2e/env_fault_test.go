@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
@@ -35,6 +36,7 @@ func (e *env) faulty(fault *atomic.Pointer[func() error]) *process {
 	rdb, proxy := e.connect(func(o *redis.Options) {
 		dial := o.Dialer
 		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			time.Sleep(time.Microsecond) // so that in simulated time too, a connection that is there comes before a new one
 			conn, err := dial(ctx, network, addr)
 			return faultyConn{conn, fault}, err
 		}
