@@ -63,19 +63,64 @@ func TestCallIsNotFailedByAnAttemptThatBeganBeforeIt(t *testing.T) {
 	}
 }
 
+// requireAllFail makes calls that overlap, so that many come in the middle of another's attempt.
+func (e *env) requireAllFail(p *process, cause error, wait guard.Option) {
+	var calls sync.WaitGroup
+	for i := range 100 {
+		calls.Go(func() { assert.ErrorIs(e, p.named(fmt.Sprint(i))(e.ctx, nothingWithContext, wait), cause) })
+		time.Sleep(37 * time.Millisecond)
+	}
+	calls.Wait()
+}
+
 func TestCallsLearnTheCauseOfAnOutageWhoseRefusalsAreSlow(t *testing.T) {
-	simulated(t, func(e *env) {
-		var down atomic.Bool
-		down.Store(true)
-		p := e.refusable(&down, 1500*time.Millisecond)
-		var calls sync.WaitGroup
-		for i := range 50 {
-			calls.Go(func() {
-				assert.ErrorIs(e, p.named(fmt.Sprint(i))(e.ctx, nothingWithContext, guard.NoWait()), syscall.ECONNREFUSED)
-			})
-			time.Sleep(110 * time.Millisecond)
+	for _, takes := range []time.Duration{150 * time.Millisecond, 1500 * time.Millisecond} {
+		simulated(t, func(e *env) {
+			var down atomic.Bool
+			down.Store(true)
+			p := e.refusable(&down, takes)
+			e.requireAllFail(p, syscall.ECONNREFUSED, guard.NoWait())
+			e.requireAllFail(p, syscall.ECONNREFUSED, guard.MaxWait(100*time.Millisecond))
+		})
+	}
+}
+
+func TestShortWaitsLearnWhyTheirOwnMasterOfAClusterFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, world := modelled(t)
+		var master *simredis.Server
+		var dial simredis.Dialer
+		world.Do(func() {
+			host := world.NewHost("app")
+			host.Delay = 70 * time.Millisecond
+			master = world.NewCluster(3, 0, time.Hour, time.Hour).ShardOf(key).Master
+			dial = world.Dialer(&simredis.Process{Name: "app", Host: host})
+		})
+		p := e.owning(redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{master.Addr()}, Dialer: dial}))
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		for i := range 10 { // so that it knows the other masters, which are well
+			require.NoError(e, p.named(fmt.Sprint(i))(e.ctx, nothingWithContext))
 		}
-		calls.Wait()
+		world.Do(master.Kill)
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(time.Second)), syscall.ECONNREFUSED)
+		for range 20 {
+			require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun, guard.MaxWait(100*time.Millisecond)), syscall.ECONNREFUSED)
+			time.Sleep(37 * time.Millisecond)
+		}
+	})
+}
+
+func TestShortWaitsLearnOfABadPasswordOnASlowLink(t *testing.T) {
+	simulated(t, func(e *env) {
+		e.mini.RequireAuth("old")
+		rdb, proxy := e.connect(func(o *redis.Options) { o.Password = "old" })
+		p := e.processOn(rdb)
+		require.NoError(e, p.guard().WithLock(e.ctx, nothing))
+		e.mini.RequireAuth("new")
+		proxy.Delay(50 * time.Millisecond)
+		proxy.Cut(redistest.All)
+		require.ErrorIs(e, p.guard().WithLock(e.ctx, e.mustNotRun), guard.ErrDenied)
+		e.requireAllFail(p, guard.ErrDenied, guard.MaxWait(100*time.Millisecond))
 	})
 }
 

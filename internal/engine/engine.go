@@ -39,6 +39,7 @@ type Store interface {
 	Listen(channel string, wake chan<- struct{}) *notify.Interest
 	Answered() bool
 	FirstContact() time.Duration
+	LastFailure(key string) error
 	Scan(ctx context.Context, pattern string, yield func(key string) bool) error
 
 	Released() <-chan struct{}

@@ -108,11 +108,19 @@ func (w *wait) run(ctx context.Context, a Attempt, signal, other <-chan struct{}
 				if w.pace.obstacle == nil && errors.Is(reason, context.Canceled) {
 					return w.GiveUp(reason, nil) // which says nothing of the lock, or of Redis
 				}
-				return w.GiveUp(reason, cmp.Or(w.pace.obstacle, lease.ErrNoAnswer))
+				return w.GiveUp(reason, w.cause())
 			}
 		}
 		retry = due(&w.retryAt, now) || due(&w.recheckAt, now)
 	}
+}
+
+// cause returns what was last in the way. While a try is still out, the failure of the Client's last attempt says more than silence.
+func (w *wait) cause() error {
+	if obstacle := w.pace.obstacle; obstacle != nil && !errors.Is(obstacle, lease.ErrNoAnswer) {
+		return obstacle
+	}
+	return cmp.Or(w.engine.store.LastFailure(w.Key), w.pace.obstacle, lease.ErrNoAnswer)
 }
 
 // onDone forgets trouble that is over. That others held the lock stays true.

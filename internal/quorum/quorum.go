@@ -249,3 +249,6 @@ func (s *Store) spawn(f func()) {
 
 // FirstContact is 0, since a majority does not wait for one server's Sentinels.
 func (*Store) FirstContact() time.Duration { return 0 }
+
+// LastFailure is nil, since a quorum's own errors give each server's.
+func (*Store) LastFailure(string) error { return nil }

@@ -120,6 +120,9 @@ func (s *Single) Answered() bool { return s.sender.Answered() }
 // FirstContact returns how much longer than usual the first answer may take, or 0 if it has come.
 func (s *Single) FirstContact() time.Duration { return s.sender.FirstContact() }
 
+// LastFailure returns why the latest survey of a key's master has failed, or nil.
+func (s *Single) LastFailure(key string) error { return s.sender.LastFailure(key) }
+
 // Released returns a channel that is closed once no release is under way.
 func (s *Single) Released() <-chan struct{} { return s.releasing.Idle() }
 

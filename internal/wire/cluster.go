@@ -110,6 +110,20 @@ func (c *cluster) openMasterOf(ctx context.Context, key string) (*master, error)
 	}
 }
 
+// lastSeenWith returns the master that has most lately answered with a key's slot, or nil. Unlike masterOf, it never blocks.
+func (c *cluster) lastSeenWith(key string) (latest *master) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var heard time.Time
+	for _, n := range c.nodes {
+		view := n.monitor.View()
+		if view.Slots != nil && view.Slots.Slots.Has(slot.Of(key)) && view.History.Heard.After(heard) {
+			latest, heard = n.master, view.History.Heard
+		}
+	}
+	return latest
+}
+
 // masterAt returns the master at an address that another has named.
 func (c *cluster) masterAt(addr string, namedBy *master) *master {
 	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {

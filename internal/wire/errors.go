@@ -53,6 +53,21 @@ func says(err error, phrase string) bool {
 	return conn.FromRedis(err) && strings.Contains(strings.ToLower(err.Error()), phrase)
 }
 
+// LastFailure returns why the latest survey of a key's master has failed, or nil. It does no I/O.
+func (s *Sender) LastFailure(key string) error {
+	m := s.single
+	if s.cluster != nil {
+		m = s.cluster.lastSeenWith(key)
+	}
+	if m == nil {
+		return nil
+	}
+	if err := m.monitor.View().Err; err != nil {
+		return m.explain(err)
+	}
+	return nil
+}
+
 // explain names the cause of errors that come from the wrong kind of server.
 func (m *master) explain(err error) error {
 	_, moved := redis.IsMovedError(err)
