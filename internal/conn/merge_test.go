@@ -11,8 +11,8 @@ import (
 )
 
 func TestWhichCallsShareAScript(t *testing.T) {
-	lone := func(key string) script.Call { return (&script.Request{Key: key}).Release(0, 0) }
-	shared := func(key string) script.Call { return (&script.Request{Key: key}).Release(1, 0) }
+	lone := func(key string) script.Call { return (&script.Request{Key: key}).Release(0) }
+	shared := func(key string) script.Call { return (&script.Request{Key: key}).Release(1) }
 	peek := func(key string) script.Call { return script.Peek(key, script.Record{}) }
 	renewal := (&script.Request{Key: "a"}).Renew()
 	asking := shared("a")

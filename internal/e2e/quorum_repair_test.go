@@ -302,6 +302,34 @@ func TestGrantThatArrivesAfterItsHolderWasBrokenLeavesNoMinHold(t *testing.T) {
 	})
 }
 
+// The ticket of a re-entry's MinHold reaches the server that missed the Break late, and the process then exits.
+func TestShutdownTakesBackALostMinHoldThatIsOnItsWay(t *testing.T) {
+	simulatedQuorum(t, 3, func(q *quorum) {
+		operator, p, away := q.warmPeer(), q.warmPeer(), q.members[0]
+		require.NoError(q, p.named("warm")(q.ctx, nothingWithContext, guard.MinHold(time.Millisecond))) // loads its script
+		q.settle()
+		var slow, reply *redistest.Trap
+		require.ErrorIs(q, p.guard().WithLock(q.ctx, func(int) error {
+			require.ErrorIs(q, p.guard().WithLock(q.ctx, func(int) error {
+				q.settle()
+				operator.to[away].Down()
+				slow = p.to[away].Trap(redistest.HoldRequest, isAcquire)
+				return q.breakUnheard(operator, p)
+			}, guard.MinHold(time.Hour)), guard.ErrLost)
+			q.settleFor(50 * time.Millisecond)
+			reply = p.to[away].Trap(redistest.HoldReply, isRelease)
+			slow.Release()
+			q.wait(reply.Sprung)
+			return nil
+		}), guard.ErrLost)
+		q.settle()
+		p.to[away].Delay(5 * time.Millisecond)
+		time.AfterFunc(50*time.Millisecond, reply.Release)
+		require.NoError(q, p.Shutdown(q.ctx))
+		assert.Zero(q, away.tickets())
+	})
+}
+
 func TestShutdownAfterALostMinHoldDoesNotWaitForAFrozenServer(t *testing.T) {
 	simulatedQuorum(t, 3, func(q *quorum) {
 		operator, p := q.warmPeer(), q.warmPeer()

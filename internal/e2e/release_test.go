@@ -173,24 +173,31 @@ func TestAcquireThatArrivesAfterItsCallerLeftIsWithdrawn(t *testing.T) {
 	})
 }
 
-// The hold is erased unheard. Its first acquire, which had hung, adds the ticket again just as the holder leaves.
+// The hold is erased unheard. Its first acquire, which had hung, adds the ticket again before the holder leaves.
 func TestMinHoldOfAHoldThatWasErasedAndAddedAgainIsLost(t *testing.T) {
-	simulated(t, func(e *env) {
-		p := e.warm()
-		require.NoError(e, p.named("warm")(e.ctx, nothingWithContext, guard.MinHold(time.Millisecond))) // loads its script
-		late := p.net.Trap(redistest.HoldRequest, isAcquire)
-		holder := e.start(p.guard().WithLockContext, guard.MinHold(time.Hour)).inside()
-		e.settle()
-		require.NoError(e, e.admin.Del(e.ctx, key).Err())
-		release := p.net.Trap(redistest.HoldRequest, isRelease)
-		holder.leave()
-		e.wait(release.Sprung)
-		late.Release()
-		e.settle()
-		release.Release()
-		require.ErrorIs(e, holder.finish(), guard.ErrLost)
-		e.untilNoKeys()
-	})
+	for title, rival := range map[string]bool{"as a holder": false, "as a waiter": true} {
+		t.Run(title, func(t *testing.T) {
+			simulated(t, func(e *env) {
+				p, tickets := e.warm(), 0
+				require.NoError(e, p.named("warm")(e.ctx, nothingWithContext, guard.MinHold(time.Millisecond))) // loads its script
+				late := p.net.Trap(redistest.HoldRequest, isAcquire)
+				holder := e.start(p.guard().WithLockContext, guard.MinHold(time.Hour)).inside()
+				release := p.net.Trap(redistest.HoldRequest, isRelease)
+				require.NoError(e, e.admin.Del(e.ctx, key).Err())
+				if rival {
+					e.lock(e.process())
+					tickets++
+				}
+				holder.leave()
+				e.wait(release.Sprung)
+				late.Release()
+				e.settle()
+				release.Release()
+				require.ErrorIs(e, holder.finish(), guard.ErrLost)
+				e.untilTickets(tickets)
+			})
+		})
+	}
 }
 
 func TestMinHoldIsConfirmedOrUnknown(t *testing.T) {

@@ -91,7 +91,7 @@ type Request struct {
 
 	// For Remove.
 	LastToken int64
-	Keep      time.Duration
+	Keep      script.Keep
 	last      bool // no acquire can come after it
 }
 

@@ -172,12 +172,6 @@ func (s *step) onReply(reply *Reply) {
 // onAcquireEnded sees to it that a release follows whatever the acquire may have stored.
 func (s *step) onAcquireEnded(reply *Reply, stored bool) {
 	s.acquiring--
-	addedAgain := stored && reply.Answer.Token > s.answer.Token
-	if addedAgain && s.state >= Releasing && s.release.KeepUntil.After(s.now.Time) {
-		// The ticket that was held is gone. Nobody has held this one, so it gets no MinHold.
-		s.tell(ErrGone)
-		s.release.KeepUntil = time.Time{}
-	}
 	if reply.NotRun || reply.Err == nil && !stored {
 		s.mayExist--
 	} else if s.state == Released { // it has outlasted all the releases, so it gets one of its own

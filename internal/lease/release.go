@@ -3,6 +3,7 @@ package lease
 import (
 	"time"
 
+	"github.com/guard/guard/internal/script"
 	"github.com/guard/guard/internal/timing"
 	"github.com/guard/guard/internal/wake"
 )
@@ -64,7 +65,7 @@ func (s *step) sendRelease() {
 	r.sent++
 	s.out.Send = Request{Verb: Remove, Sent: s.now, LastToken: r.LastToken, last: s.acquiring == 0}
 	if r.KeepUntil.After(s.now.Time) {
-		s.out.Send.Keep = r.KeepUntil.Sub(s.now.Time)
+		s.out.Send.Keep = script.Keep{For: r.KeepUntil.Sub(s.now.Time), Granted: s.answer.Token}
 	}
 }
 
@@ -81,7 +82,7 @@ func (s *step) onRemoved(reply *Reply) {
 	case reply.Err != nil || reply.Unacked != nil:
 		r.unknown = true
 		s.retryAfter(timing.ReleaseFailed)
-		if reply.Err == nil && reply.To.Keep == 0 {
+		if reply.Err == nil && reply.To.Keep.For == 0 {
 			s.tell(nil) // the repeats are for a master that may have taken over
 		}
 	case reply.Found:

@@ -85,14 +85,15 @@ func TestReleaseFollowsEveryAcquire(t *testing.T) {
 }
 
 func TestReleaseKeepsTheLock(t *testing.T) {
-	keeps := func(s float64) step { return func(d *driver) { require.Equal(d, seconds(s), d.out.Send.Keep) } }
+	keeps := func(s float64) step { return func(d *driver) { require.Equal(d, seconds(s), d.out.Send.Keep.For) } }
 	play(t, map[string][]step{
 		"for what is left": {holding, at(1), keepUntil(5), keeps(4), tick(1.2, "remove"), keeps(3.8)},
 		"also after a late acquire": {
 			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, granted, "remove"), keeps(4),
 		},
-		"but not if that has added the ticket again": {
-			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, grant(8), "remove released lost"), keeps(0),
+		"even one that a replaced master has granted under a later token": {
+			askingTwice, reply(2, granted, "changed"), keepUntil(5), reply(1, grant(8), "remove"), keeps(4),
+			func(d *driver) { require.Equal(d, granted.Answer.Token, d.out.Send.Keep.Granted) },
 		},
 		"not once it passed": {holding, at(6), keepUntil(5), keeps(0)},
 		"its caller waits for the replicas": {

@@ -18,6 +18,21 @@ type minHold struct {
 	lost    atomic.Bool   // the release has shown that the hold had ended before it
 }
 
+// onLoss takes the tickets back. It returns once the late servers have answered too, or have had
+// their time, since the process may exit then.
+func (m *minHold) onLoss(answers <-chan error, late int) {
+	skip := time.After(timing.Skip)
+	m.lost.Store(true)
+	m.takeBackIfLost()
+	for range late {
+		select {
+		case <-answers:
+		case <-skip:
+			return
+		}
+	}
+}
+
 // takeBackIfLost removes the tickets of a lost hold. A server that has missed a Break would keep its own, and that would
 // be heeded once another server is silent. It follows each server's answer too, as a removal may overtake a slow ticket.
 func (m *minHold) takeBackIfLost() {
@@ -28,7 +43,7 @@ func (m *minHold) takeBackIfLost() {
 	removals := &tries{}
 	for i, ticket := range m.tickets {
 		if ticket != nil {
-			removals.ops = append(removals.ops, a.on(i, ticket.Request().Release(0, 0)))
+			removals.ops = append(removals.ops, a.on(i, ticket.Request().Release(0)))
 		}
 	}
 	await(removals)

@@ -102,22 +102,21 @@ func (c *claim) gather(waits []func() error, kept *minHold, outcome chan<- error
 	}
 	s.spawn(func() {
 		defer s.releasing.Add(-1)
-		err := s.awaitReleased(each, len(waits), kept != nil, patience)
+		answered, err := s.awaitReleased(each, len(waits), kept != nil, patience)
 		outcome <- err
 		if kept != nil && errors.Is(err, lease.ErrGone) {
-			kept.lost.Store(true)
-			kept.takeBackIfLost()
+			kept.onLoss(each, len(waits)-answered)
 		}
 	})
 }
 
-// awaitReleased reads the servers' outcomes until that of the whole release is known.
-func (s *Store) awaitReleased(each <-chan error, asked int, keeps bool, patience time.Duration) error {
+// awaitReleased reads the servers' outcomes until that of the whole release is known, and says how many it has read.
+func (s *Store) awaitReleased(each <-chan error, asked int, keeps bool, patience time.Duration) (answered int, err error) {
 	skip, final := time.NewTimer(patience), false
 	defer skip.Stop()
 	for outcomes := []error(nil); ; {
 		if known, err := majority.Released(len(s.servers), asked, outcomes, keeps, final); known {
-			return err
+			return len(outcomes), err
 		}
 		select {
 		case err := <-each:

@@ -70,7 +70,7 @@ func (c *comparison) mergeableCall(t *rapid.T, floor int64, mayRelease bool) *sc
 	if mayRelease {
 		switch rapid.IntRange(0, 5).Draw(t, "what") {
 		case 0, 1:
-			call := c.recent(t).Release(floor, 0)
+			call := c.recent(t).Release(floor)
 			return &call
 		case 2:
 			r = c.recent(t)
@@ -87,7 +87,7 @@ func (c *comparison) mergeableCall(t *rapid.T, floor int64, mayRelease bool) *sc
 func TestMergedCallsLeaveAnotherKindOfKeyToTheirOwnScripts(t *testing.T) {
 	onEachServer(t, func(t *testing.T, s *server) {
 		require.NoError(t, s.Set(t.Context(), key, "other", 0).Err())
-		call := exclusive(script.Mutex, "a.1").Release(1, 0)
+		call := exclusive(script.Mutex, "a.1").Release(1)
 		group, _ := call.Group()
 		require.Empty(t, s.run(t, *group.Merge([]*script.Call{&call, &call})))
 		require.Equal(t, "other", s.Get(t.Context(), key).Val())
@@ -132,7 +132,7 @@ func TestMergedCallsOfSeveralLocksGrantEachOnlyOnceAndOnlyIfItIsFree(t *testing.
 		return r
 	}
 	acquire := func(key, id string) script.Call { return on(key, id).Acquire(process) }
-	release := func(key, id string) script.Call { return on(key, id).Release(0, 0) }
+	release := func(key, id string) script.Call { return on(key, id).Release(0) }
 	const handedBack, released = int64(0), int64(1)
 
 	onEachServer(t, func(t *testing.T, s *server) {
@@ -156,6 +156,6 @@ func TestMergedCallsAreAllHandedBackIfTheirLocksCannotBeDeleted(t *testing.T) {
 	other.Key = "other"
 	s.acquire(t, held, script.Granted)
 	require.NoError(t, s.Do(t.Context(), "acl", "setuser", "default", "-del").Err())
-	require.Empty(t, s.express(t, held.Release(0, 0), other.Acquire(process)))
+	require.Empty(t, s.express(t, held.Release(0), other.Acquire(process)))
 	require.Zero(t, s.Exists(t.Context(), other.Key).Val())
 }

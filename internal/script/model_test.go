@@ -126,7 +126,7 @@ func (m *model) acquire(r *script.Request) script.Status {
 	}
 	m.kind, m.tickets[r.ID] = r.Kind, &modelTicket{owner: o, deadline: m.now + r.TTL}
 	if m.settle(); o.grant == 0 && r.Try {
-		m.release(r, 0)
+		m.release(r, script.Keep{})
 		return script.Busy
 	}
 	return m.renew(r)
@@ -156,16 +156,19 @@ func (m *model) renew(r *script.Request) script.Status {
 	return script.Granted
 }
 
-func (m *model) release(r *script.Request, keep time.Duration) bool {
+func (m *model) release(r *script.Request, keep script.Keep) bool {
 	defer m.settle()
 	m.expire()
 	t := m.tickets[r.ID]
 	switch {
 	case t == nil:
-	case keep == 0 || t.owner.grant == 0:
+	case keep.For == 0:
 		delete(m.tickets, r.ID)
+	case t.owner.token != keep.Granted:
+		delete(m.tickets, r.ID)
+		return false
 	case !t.kept:
-		t.kept, t.deadline = true, m.now+keep+time.Millisecond
+		t.kept, t.deadline = true, m.now+keep.For+time.Millisecond
 		if t.owner.settled = true; !r.MayPass {
 			t.stamp = max(t.stamp, t.owner.inside())
 		}
@@ -314,12 +317,15 @@ func (c *comparison) releaseBoth(t *rapid.T, r *script.Request, keep time.Durati
 	if keep > 0 {
 		keep += time.Hour / 2 // so that its extra millisecond never decides
 	}
-	var token int64
+	token, kept := int64(0), script.Keep{For: keep, Granted: 1} // as for a hold that was lost
 	if ticket := c.tickets[r.ID]; ticket != nil {
 		token = ticket.owner.inside()
+		if token != 0 && rapid.IntRange(0, 4).Draw(t, "lost if 4") < 4 {
+			kept.Granted = ticket.owner.token
+		}
 	}
 	c.floor = max(c.floor, token)
-	require.Equal(t, c.release(r, keep), script.Done(c.server.run(t, r.Release(token, keep))))
+	require.Equal(t, c.release(r, kept), script.Done(c.server.run(t, r.ReleaseKeeping(token, kept))))
 	c.compareHash(t)
 }
 

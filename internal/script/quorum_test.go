@@ -74,7 +74,7 @@ func TestStampOutlastsItsHolder(t *testing.T) {
 			if expires {
 				s.advance(90 * time.Minute)
 			} else {
-				s.run(t, first.Release(token, 0))
+				s.run(t, first.Release(token))
 			}
 			require.Greater(t, s.acquire(t, exclusive(script.Mutex, "b.1"), script.Granted), ahead)
 		}
@@ -136,7 +136,7 @@ func keptElsewhere(t *testing.T, s *server) script.Member {
 	r.Label = "tick"
 	token := s.acquire(t, r, script.Granted)
 	s.run(t, r.Stamp(token, script.Stamp{Token: token + 5, Weight: 1, Runs: "one.two"}))
-	s.run(t, r.Release(token, 30*time.Minute))
+	s.run(t, r.ReleaseKeeping(token, script.Keep{For: 30 * time.Minute, Granted: token}))
 	s.advance(time.Minute)
 	kept := s.members(t)[0]
 	require.Equal(t, []string{"one", "two"}, kept.Runs)
@@ -156,7 +156,7 @@ func TestCopyOfAMinHoldWaitsAtTheHeadAndIsOtherwiseTheSame(t *testing.T) {
 		}
 		require.True(t, s.answer(t, holder, holder.Renew()).Wanted)
 
-		s.run(t, holder.Release(token, 0))
+		s.run(t, holder.Release(token))
 		copied := s.members(t)[0]
 		require.Equal(t, []any{"a.1", "tick", 1, kept.Stamp, kept.Runs}, []any{copied.Owner, copied.Label, copied.Count, copied.Stamp, copied.Runs})
 		require.InDelta(t, kept.Kept.Age, copied.Kept.Age, float64(time.Millisecond))
@@ -221,7 +221,7 @@ func TestPassingStampReservesTokensUntilALaterOneSettles(t *testing.T) {
 		require.False(t, holder().Passing)
 		require.Equal(t, ahead+3, holder().Stamp)
 
-		s.run(t, r.Release(0, 0))
+		s.run(t, r.Release(0))
 		require.Greater(t, s.acquire(t, exclusive(script.Mutex, "b.1"), script.Granted), ahead+script.PassedOn)
 	})
 }

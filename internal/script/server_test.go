@@ -135,7 +135,7 @@ func TestLargeLockIsSweptAndAdmittedInBoundedSteps(t *testing.T) {
 	s.advance(2 * time.Hour)
 	require.Zero(t, s.answer(t, heavy, heavy.Renew()).Due, "an unfinished sweep asks for another call")
 	require.Greater(t, stepsUntilGranted(heavy), 5)
-	require.True(t, script.Done(s.run(t, heavy.Release(0, 0))))
+	require.True(t, script.Done(s.run(t, heavy.Release(0))))
 	require.Greater(t, stepsUntilGranted(last), 5)
 	require.EqualValues(t, 1+3*size, s.HLen(t.Context(), key).Val())
 }

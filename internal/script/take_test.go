@@ -39,7 +39,7 @@ func TestTakeGrantsOnlyAFreeLockAndAlwaysReads(t *testing.T) {
 		require.Len(t, s.members(t), 1, "it does not queue")
 
 		s.advance(time.Millisecond)
-		s.run(t, first.Release(token, 0))
+		s.run(t, first.Release(token))
 		next, record := s.take(t, second, script.Granted)
 		require.Greater(t, next, token)
 		require.Equal(t, []string{"a.1", "one"}, []string{record.Writer, record.Data})

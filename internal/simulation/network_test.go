@@ -78,7 +78,7 @@ func (t *ticket) call(request lease.Request) script.Call {
 	case lease.Renew:
 		return t.request.Renew()
 	default:
-		return t.request.Release(request.LastToken, request.Keep)
+		return t.request.ReleaseKeeping(request.LastToken, request.Keep)
 	}
 }
 

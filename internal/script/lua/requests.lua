@@ -64,11 +64,13 @@ local function tellContended()
 end
 
 -- giveBack returns 1 if the ticket was there, and 0 if not. Its arguments are those of release.lua.
-local function giveBack(id, lastToken, keep)
+local function giveBack(id, lastToken, keep, granted)
   lock.last = math.max(lock.last, tonumber(lastToken))
   local t, o = liveTicket(id)
+  -- Under another token the hold was lost, and a late acquire has added a ticket that nobody has held.
+  local replaced = t and keep > 0 and o.token ~= granted
   if t then
-    if keep == 0 or o.token == 0 then
+    if keep == 0 or replaced then
       dropDeadline(t)
       removeTicket(t)
     elseif t.state ~= 'kept' then
@@ -81,5 +83,5 @@ local function giveBack(id, lastToken, keep)
   end
   sweep()
   admit()
-  return t and 1 or 0
+  return t and not replaced and 1 or 0
 end
