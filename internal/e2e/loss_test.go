@@ -126,16 +126,23 @@ func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
 
 func TestMessageAboutAnExpiredFirstAcquireIsNotUsed(t *testing.T) {
 	simulated(t, func(e *env) {
-		holder, p := e.lock(e.process()), e.warm(guard.TTL(ttl))
-		p.net.Trap(redistest.LoseReply, isAcquire) // on a connection that was idle, so it is sent again at once
-		retry := p.net.Trap(redistest.LoseReply, isAcquire)
-		waiter := e.start(p.guard().WithLockContext, guard.Backoff(func() backoff.BackOff {
+		var fault atomic.Pointer[func() error]
+		p := e.faulty(&fault)
+		holder := e.lock(e.process())
+		lost := p.net.Trap(redistest.LoseReply, isAcquire)
+		p.net.Watch(func(request []byte) {
+			if isAcquire(request) && !closed(lost.Sprung) {
+				fault.Store(&failFast) // for its repeats, however many they are
+			}
+		})
+		waiter := e.start(p.guard().WithLockContext, guard.TTL(ttl), guard.Backoff(func() backoff.BackOff {
 			return backoff.NewConstantBackOff(2 * ttl)
 		}))
-		e.wait(retry.Sprung)
+		e.wait(lost.Sprung)
 		p.net.Stall(redistest.Subscribers)
 		require.NoError(e, holder.Unlock()) // grants the first ticket, which then expires
 		e.lock(e.process())
+		fault.Store(nil)
 		e.untilTickets(2) // the same id, queued again
 
 		p.net.Heal()
