@@ -164,7 +164,7 @@ func (m *model) release(r *script.Request, keep script.Keep) bool {
 	case t == nil:
 	case keep.For == 0:
 		delete(m.tickets, r.ID)
-	case t.owner.token != keep.Granted:
+	case t.owner.grant == 0 || t.owner.token != keep.Granted:
 		delete(m.tickets, r.ID)
 		return false
 	case !t.kept:
@@ -317,7 +317,7 @@ func (c *comparison) releaseBoth(t *rapid.T, r *script.Request, keep time.Durati
 	if keep > 0 {
 		keep += time.Hour / 2 // so that its extra millisecond never decides
 	}
-	token, kept := int64(0), script.Keep{For: keep, Granted: 1} // as for a hold that was lost
+	token, kept := int64(0), script.Keep{For: keep, Granted: rapid.Int64Range(0, 1).Draw(t, "token of a lost hold")}
 	if ticket := c.tickets[r.ID]; ticket != nil {
 		token = ticket.owner.inside()
 		if token != 0 && rapid.IntRange(0, 4).Draw(t, "lost if 4") < 4 {

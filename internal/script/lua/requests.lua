@@ -68,7 +68,7 @@ local function giveBack(id, lastToken, keep, granted)
   lock.last = math.max(lock.last, tonumber(lastToken))
   local t, o = liveTicket(id)
   -- Under another token the hold was lost, and a late acquire has added a ticket that nobody has held.
-  local replaced = t and keep > 0 and o.token ~= granted
+  local replaced = t and keep > 0 and (o.token == 0 or o.token ~= granted)
   if t then
     if keep == 0 or replaced then
       dropDeadline(t)
