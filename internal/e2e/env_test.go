@@ -264,7 +264,7 @@ func (p *process) rw(opts ...guard.Option) *guard.RWGuard[int] {
 // lock takes the mutex, and frees it at the end of the test if it is still held.
 func (e *env) lock(p *process, opts ...guard.Option) *guard.Lease {
 	e.Helper()
-	ctx, cancel := context.WithTimeout(e.ctx, redistest.Patience) // simulated time would run on until memory ran out
+	ctx, cancel := context.WithTimeout(e.ctx, 10*time.Minute) // simulated time would run on until memory ran out
 	defer cancel()
 	lease, err := p.mutex().Lock(ctx, opts...)
 	require.NoError(e, err)
