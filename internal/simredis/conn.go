@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,22 +31,17 @@ type Process struct {
 	scripts     int // in this second
 	second      time.Duration
 
-	MostMisses int // how often one run of a server has answered one and the same call with NOSCRIPT
-	misses     map[miss]int
+	MostMisses int                        // in how many pipelines one call has got NOSCRIPT, with no script's text and no new connection in between
+	misses     map[string][]time.Duration // when each call has, since the last of those
 }
 
-type miss struct {
-	run  *Run
-	call string
-}
-
-func (p *Process) countMiss(run *Run, args []string) {
+func (p *Process) countMiss(now time.Duration, args []string) {
 	if p.misses == nil {
-		p.misses = map[miss]int{}
+		p.misses = map[string][]time.Duration{}
 	}
-	key := miss{run, strings.Join(args, " ")}
-	p.misses[key]++
-	p.MostMisses = max(p.MostMisses, p.misses[key])
+	call := strings.Join(args, " ")
+	p.misses[call] = slices.Compact(append(p.misses[call], now))
+	p.MostMisses = max(p.MostMisses, len(p.misses[call]))
 }
 
 func (p *Process) countScript(now time.Duration) {

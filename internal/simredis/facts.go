@@ -80,6 +80,9 @@ type Visit struct {
 }
 
 func (s *Server) visit(p *Process, name string) {
+	if name == "hello" || name == "eval" {
+		clear(p.misses)
+	}
 	if name == "hello" {
 		s.run.connected[p] = s.world.Now()
 	}

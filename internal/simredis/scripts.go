@@ -28,7 +28,7 @@ func eval(c *session, args []string) reply {
 func evalSHA(c *session, args []string) reply {
 	loaded := c.server.scripts[args[0]]
 	if loaded == nil {
-		c.client.process.countMiss(c.server.run, args)
+		c.client.process.countMiss(c.server.world.Now(), args)
 		return failure("NOSCRIPT No matching script. Please use EVAL.")
 	}
 	return c.runScript(loaded, args[1:])
